@@ -1,0 +1,31 @@
+"""The errors that users can act on."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input or settings. Commands print the message alone and exit with status 2."""
+
+
+class RunError(RuntimeError):
+    """Valid work went wrong. Commands print the message alone and exit with status 1."""
+
+
+def require(module: str, purpose: str) -> ModuleType:
+    """Import a dependency that the core install leaves out."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {module} ({error}). Install dopplus with the 'cluster' extra, "
+            "or with 'all' on a machine that has no MPI library."
+        ) from error
+
+
+def some_of(items: Iterable[object], most: int = 5) -> str:
+    """List the first few items for a message, and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

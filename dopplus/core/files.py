@@ -1,0 +1,58 @@
+"""Files that appear whole or not at all, and say what made them."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dopplus.core.errors import InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def fingerprint(value: object) -> str:
+    """A short digest of anything that JSON or `str` can spell."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def check_format(path: Path, found: object, supported: int) -> None:
+    if str(found) != str(supported):
+        raise InputError(
+            f"{path} has format version {found}, but this dopplus reads version {supported}"
+        )
+
+
+def differences(old: object, new: object, prefix: str = "") -> list[str]:
+    """Name the settings that differ between two nested dictionaries."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [
+            line
+            for key in sorted({*old, *new})
+            for line in differences(old.get(key), new.get(key), f"{prefix}{key}.")
+        ]
+    return [] if old == new else [f"{prefix[:-1]} was {old}, now {new}"]
+
+
+def shipped(name: str) -> Path:
+    """A file such as `yaml/demo.yaml`: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).exists() else package.parent / name

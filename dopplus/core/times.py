@@ -1,0 +1,93 @@
+"""UTC instants and spans, as numpy values in whole seconds."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dopplus.core.errors import InputError
+
+Time = np.datetime64
+Span = np.timedelta64
+Times = NDArray[np.datetime64]
+
+SECOND = Span(1, "s")
+MINUTE = Span(60, "s")
+HOUR = Span(3600, "s")
+EPOCH = Time(0, "s")
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_TYPED_SPAN = re.compile(
+    rf"(?:{_NUMBER}d(?:ays?)?)?(?:{_NUMBER}h(?:ours?|rs?)?)?"
+    rf"(?:{_NUMBER}m(?:in(?:ute)?s?)?)?(?:{_NUMBER}s(?:ec(?:ond)?s?)?)?"
+)
+_ISO_SPAN = re.compile(rf"p(?:{_NUMBER}d)?(?:t(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?)?")
+
+
+def parse_span(value: object) -> Span:
+    """Read `10min`, `1h30min`, `PT10M` or a timedelta. A bare number is ambiguous and refused."""
+    if isinstance(value, timedelta | Span):
+        seconds = float(Span(value) / SECOND)
+    else:
+        text = str(value).lower().replace(" ", "")
+        match = _TYPED_SPAN.fullmatch(text) or _ISO_SPAN.fullmatch(text)
+        if match is None or not any(match.groups()):
+            raise InputError(f"{value!r} is not a duration with a unit, such as 10min or 6h")
+        units = (86400, 3600, 60, 1)
+        seconds = sum(float(n) * unit for n, unit in zip(match.groups("0"), units, strict=True))
+    if not 0 < seconds < 1e10 or abs(seconds - 60 * round(seconds / 60)) > 1e-6:
+        raise InputError(f"{value!r} is not a positive whole number of minutes")
+    return Span(round(seconds), "s")
+
+
+def parse_time(value: object) -> Time:
+    """Read an ISO 8601 time, which is UTC unless it has an offset."""
+    if isinstance(value, Time):
+        return to_seconds(value)[()]
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise InputError(f"{value!r} is not a time such as 2019-12-25T06:00") from None
+    if moment.tzinfo is not None:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return Time(moment, "s")
+
+
+def to_seconds(times: Any) -> Any:
+    """Round times to the second: those decoded from floats are microseconds off."""
+    return np.asarray(np.asarray(times) + Span(500, "ms")).astype("M8[s]")
+
+
+def nearest_hour(times: Any) -> Any:
+    """The hour whose guidance a frame takes; half past goes to the later one."""
+    return (times + HOUR // 2).astype("M8[h]").astype("M8[s]")
+
+
+def minutes(span: Any) -> Any:
+    return span // MINUTE
+
+
+def show(time: Time) -> str:
+    return str(np.datetime_as_string(time, unit="m"))
+
+
+def stamp(time: Time) -> str:
+    """`YYYYMMDDTHHMM`, for file names."""
+    return show(time).replace("-", "").replace(":", "")
+
+
+def leads(length: Span, timestep: Span) -> NDArray[np.timedelta64]:
+    """The lead times of a forecast, from the first step on."""
+    if length % timestep:
+        raise InputError(
+            f"a forecast length of {minutes(length)} min is not a whole number of "
+            f"{minutes(timestep)} min time steps"
+        )
+    return timestep * np.arange(1, length // timestep + 1)
+
+
+def guidance_hours(starts: Times, length: Span, timestep: Span) -> Times:
+    """Every hour of guidance that forecasts from `starts` read."""
+    return np.unique(nearest_hour(starts[:, None] + leads(length, timestep) - timestep))

@@ -1,0 +1,94 @@
+"""CrossFormer's short- and long-distance attention layers."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dopplus.model.layers import Dense, LayerNorm
+
+
+class PositionBias(nn.Module):
+    """Attention bias (query, key) inside a window, from an MLP of their offset."""
+
+    frozen: Tensor | None
+
+    def __init__(self, width: int, window: int, spectral_norm: bool) -> None:
+        super().__init__()
+        self.window = window
+        self.mlp = nn.Sequential()
+        for inputs in (2, width, width):
+            self.mlp.extend([Dense(inputs, width, spectral_norm), LayerNorm(width), nn.ReLU()])
+        self.mlp.append(Dense(width, 1, spectral_norm))
+        self.register_buffer("frozen", None, persistent=False)
+
+    def forward(self) -> Tensor:
+        if self.frozen is not None:
+            return self.frozen
+        window, device = self.window, next(self.parameters()).device
+        offsets = torch.arange(-window, window + 1, device=device, dtype=torch.float32)
+        table = self.mlp(torch.stack(torch.meshgrid(offsets, offsets, indexing="ij"), dim=-1))
+        # The authors fill a table 2w + 1 wide and read it as if it were 2w - 1 wide. Their
+        # weights depend on that.
+        side = 2 * window - 1
+        table = table.flatten()[: side * side].view(side, side)
+        cells = torch.arange(window, device=device)
+        difference = cells[:, None] - cells + window - 1
+        # Two small gathers: the gradient of one large one would be slow on a GPU.
+        bias = table.index_select(0, difference.flatten()).index_select(1, difference.flatten())
+        return bias.view((window,) * 4).transpose(1, 2).reshape(window**2, window**2)
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        self.frozen = self().to(dtype)
+        self.mlp = nn.Sequential()
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """Attention on (window, head, token, feature), with one (token, token) bias for all."""
+    if query.is_cpu and bias.requires_grad:
+        # The CPU's fused kernel has no gradient for the bias, and torch's fallback goes to fp32.
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT + bias
+        return scores.softmax(dim=-1) @ value
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=bias[None, None])
+
+
+class WindowLayer(nn.Module):
+    """Attention then feed-forward, in tiles or (`long`) in lattices that span the image."""
+
+    def __init__(
+        self, width: int, head_size: int, window: int, long: bool, spectral_norm: bool
+    ) -> None:
+        super().__init__()
+        self.head_size, self.window, self.long = head_size, window, long
+        self.norm = LayerNorm(width)
+        self.qkv = Dense(width, 3 * width, spectral_norm, bias=False)
+        self.position = PositionBias(width // 4, window, spectral_norm)
+        self.project = Dense(width, width, spectral_norm)
+        self.feed_norm = LayerNorm(width)
+        self.expand = Dense(width, 4 * width, spectral_norm)
+        self.contract = Dense(4 * width, width, spectral_norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, rows, columns, width = x.shape
+        window = self.window
+        if self.long:
+            split = x.reshape(batch, window, rows // window, window, columns // window, width)
+            order, back = (0, 2, 4, 1, 3, 5), (0, 3, 1, 4, 2, 5)
+        else:
+            split = x.reshape(batch, rows // window, window, columns // window, window, width)
+            order = back = (0, 1, 3, 2, 4, 5)
+        windows = split.permute(order)
+        tokens = self.transform(windows.reshape(-1, window**2, width))
+        return tokens.view(windows.shape).permute(back).reshape(x.shape)
+
+    def transform(self, tokens: Tensor) -> Tensor:
+        """Update (window, token, width); windows are independent."""
+        tokens = tokens + self.project(self.mix(self.norm(tokens)))
+        return tokens + self.contract(F.gelu(self.expand(self.feed_norm(tokens))))
+
+    def mix(self, tokens: Tensor) -> Tensor:
+        qkv = self.qkv(tokens).unflatten(-1, (3, -1, self.head_size))
+        if self.window == 1:  # A lone token attends to itself, whatever its query and key.
+            return qkv[:, :, 2].flatten(2).contiguous()
+        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
+        mixed = attend(query, key, value, self.position().to(tokens.dtype))
+        return mixed.transpose(1, 2).flatten(2)

@@ -1,0 +1,125 @@
+"""Layers on channels-last tensors, (batch, row, column, channel).
+
+Each computes in its input's precision from weights of any precision, so the same code serves
+mixed-precision training and the frozen form that forecasts.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+INITIAL_POWER_ITERATIONS = 5
+
+
+class Weighted(nn.Module):
+    """A weight (out, in, ...) and bias, with optional spectral normalisation."""
+
+    u: Tensor | None
+    v: Tensor | None
+
+    def __init__(self, shape: tuple[int, ...], spectral_norm: bool, bias: bool = True) -> None:
+        super().__init__()
+        fan_in = math.prod(shape[1:])
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+        self.bias = nn.Parameter(torch.zeros(shape[0])) if bias else None
+        self.register_buffer("u", torch.randn(shape[0]) if spectral_norm else None)
+        self.register_buffer("v", torch.empty(fan_in) if spectral_norm else None)
+        if not self.weight.is_meta:
+            for _ in range(INITIAL_POWER_ITERATIONS):
+                self.power_iteration()
+
+    @torch.no_grad()
+    def power_iteration(self) -> None:
+        if self.u is not None and self.v is not None:
+            matrix = self.weight.flatten(1)
+            F.normalize(self.u @ matrix, dim=0, out=self.v)
+            F.normalize(matrix @ self.v, dim=0, out=self.u)
+
+    def normalised_weight(self) -> Tensor:
+        if self.u is None or self.v is None:
+            return self.weight
+        # Not a matrix product: TF32 would round the norm, and with it every output alike.
+        return self.weight / ((self.weight.flatten(1) * self.v).sum(1) * self.u).sum()
+
+    def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        return self.normalised_weight().to(dtype), None if self.bias is None else self.bias.to(dtype)
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        """Fold the spectral norm in, and store the weights as they will be used."""
+        weight, bias = self.operands(dtype)
+        if weight.ndim == 4:
+            weight = weight.contiguous(memory_format=torch.channels_last)
+        self.weight = nn.Parameter(weight)
+        self.bias = None if bias is None else nn.Parameter(bias)
+        self.u = self.v = None
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0
+) -> Tensor:
+    weight = weight.contiguous(memory_format=torch.channels_last)
+    return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
+
+
+class Dense(Weighted):
+    def __init__(self, inputs: int, outputs: int, spectral_norm: bool, bias: bool = True) -> None:
+        super().__init__((outputs, inputs), spectral_norm, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, *self.operands(x.dtype))
+
+
+class Conv(Weighted):
+    """A square convolution that divides the size by exactly `stride`."""
+
+    def __init__(
+        self, inputs: int, outputs: int, spectral_norm: bool, kernel: int = 3, stride: int = 1
+    ) -> None:
+        super().__init__((outputs, inputs, kernel, kernel), spectral_norm)
+        self.stride = stride
+        self.padding = (kernel - stride) // 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, *self.operands(x.dtype), self.stride, self.padding)
+
+
+class Upsample(Conv):
+    """Convolution and pixel shuffle. Outputs are ordered (sub-row, sub-column, channel)."""
+
+    def __init__(self, inputs: int, outputs: int, spectral_norm: bool, factor: int) -> None:
+        super().__init__(inputs, outputs * factor**2, spectral_norm)
+        self.factor = factor
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, rows, columns, _ = x.shape
+        x = super().forward(x).reshape(batch, rows, columns, self.factor, -1)
+        return x.transpose(2, 3).reshape(batch, rows * self.factor, columns * self.factor, -1)
+
+
+class Affine(nn.Module):
+    """The gain and bias of a normalisation layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        self.to(dtype)
+
+
+class LayerNorm(Affine):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:], self.weight.to(x.dtype), self.bias.to(x.dtype))
+
+
+class GroupNorm(Affine):
+    def __init__(self, groups: int, width: int) -> None:
+        super().__init__(width)
+        self.groups = groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        return F.group_norm(x.permute(0, 3, 1, 2), self.groups, weight, bias).permute(0, 2, 3, 1)

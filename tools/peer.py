@@ -1,0 +1,36 @@
+"""The peer for network benchmarks: `CrossFormer` from the miles-credit package."""
+
+import sys
+from importlib import import_module
+from unittest.mock import MagicMock
+
+import torch
+
+from dopplus.core.grid import round_up
+from dopplus.model import Architecture
+from dopplus.model.architecture import STRIDES
+
+
+def crossformer(sizes: Architecture, shape: tuple[int, int]) -> tuple[torch.nn.Module, tuple[int, ...]]:
+    """The peer with the same encoder and up blocks, and the shape of one input sample."""
+    # Post-processing is off, and importing it would need the rest of CREDIT's dependencies.
+    sys.modules["credit.postblock.gen1"] = MagicMock()
+    rows, columns = (round_up(size, sizes.tile) for size in shape)
+    network = import_module("credit.models.wxformer.crossformer").CrossFormer(
+        image_height=rows,
+        image_width=columns,
+        frames=1,
+        channels=0,
+        levels=0,
+        surface_channels=sizes.observed_channels,
+        input_only_channels=sizes.guidance_channels,
+        dim=sizes.widths,
+        depth=sizes.depths,
+        dim_head=sizes.head_size,
+        local_window_size=sizes.short_windows,
+        global_window_size=sizes.long_windows,
+        cross_embed_kernel_sizes=sizes.kernels,
+        cross_embed_strides=STRIDES,
+        interp=False,
+    )
+    return network, (sizes.observed_channels + sizes.guidance_channels, 1, rows, columns)
