@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from dopplus.model.layers import Dense, LayerNorm
 
+CPU_SLICE_TOKENS = 2048
+
 
 class PositionBias(nn.Module):
     """Attention bias (query, key) inside a window, from an MLP of their offset."""
@@ -77,13 +79,19 @@ class WindowLayer(nn.Module):
             split = x.reshape(batch, rows // window, window, columns // window, window, width)
             order = back = (0, 1, 3, 2, 4, 5)
         windows = split.permute(order)
-        tokens = self.transform(windows.reshape(-1, window**2, width))
+        tokens = windows.reshape(-1, window**2, width)
+        if x.is_cpu and not torch.is_grad_enabled():
+            # Slices stay in the cache, and reuse memory rather than fault in new pages.
+            parts = tokens.split(max(1, CPU_SLICE_TOKENS // window**2))
+            tokens = torch.cat([self.transform(part) for part in parts])
+        else:
+            tokens = self.transform(tokens)
         return tokens.view(windows.shape).permute(back).reshape(x.shape)
 
     def transform(self, tokens: Tensor) -> Tensor:
         """Update (window, token, width); windows are independent."""
-        tokens = tokens + self.project(self.mix(self.norm(tokens)))
-        return tokens + self.contract(F.gelu(self.expand(self.feed_norm(tokens))))
+        tokens = self.project.added_to(tokens, self.mix(self.norm(tokens)))
+        return self.contract.added_to(tokens, self.expand.with_gelu(self.feed_norm(tokens)))
 
     def mix(self, tokens: Tensor) -> Tensor:
         qkv = self.qkv(tokens).unflatten(-1, (3, -1, self.head_size))

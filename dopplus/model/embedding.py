@@ -1,6 +1,8 @@
 """Cross-scale embedding: strided convolutions of several sizes, side by side."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -33,6 +35,15 @@ class CrossEmbedding(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([self._scale(conv, x) for conv in self.scales], dim=-1)
+
+    def restricted(self, inputs: slice, with_bias: bool) -> Self:
+        """A copy of a frozen embedding that takes only some of its input channels."""
+        part = copy.deepcopy(self)
+        for conv in part.scales:
+            assert isinstance(conv, Conv)
+            weight = conv.weight[:, inputs].contiguous(memory_format=torch.channels_last)
+            conv.weight, conv.bias = nn.Parameter(weight), conv.bias if with_bias else None
+        return part
 
     @staticmethod
     def _scale(conv: nn.Module, x: Tensor) -> Tensor:

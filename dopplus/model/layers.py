@@ -13,6 +13,11 @@ from torch import Tensor, nn
 INITIAL_POWER_ITERATIONS = 5
 
 
+def _copied(values: Tensor, dtype: torch.dtype) -> nn.Parameter:
+    layout = torch.channels_last if values.ndim == 4 else torch.contiguous_format
+    return nn.Parameter(values.to(dtype, copy=True, memory_format=layout))
+
+
 class Weighted(nn.Module):
     """A weight (out, in, ...) and bias, with optional spectral normalisation."""
 
@@ -48,11 +53,8 @@ class Weighted(nn.Module):
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Fold the spectral norm in, and store the weights as they will be used."""
-        weight, bias = self.operands(dtype)
-        if weight.ndim == 4:
-            weight = weight.contiguous(memory_format=torch.channels_last)
-        self.weight = nn.Parameter(weight)
-        self.bias = None if bias is None else nn.Parameter(bias)
+        self.weight = _copied(self.normalised_weight(), dtype)
+        self.bias = None if self.bias is None else _copied(self.bias, dtype)
         self.u = self.v = None
 
 
@@ -69,6 +71,12 @@ class Dense(Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, *self.operands(x.dtype))
+
+    def with_gelu(self, x: Tensor) -> Tensor:
+        return F.gelu(self(x))
+
+    def added_to(self, residual: Tensor, x: Tensor) -> Tensor:
+        return residual + self(x)
 
 
 class Conv(Weighted):
@@ -107,7 +115,7 @@ class Affine(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def freeze(self, dtype: torch.dtype) -> None:
-        self.to(dtype)
+        self.weight, self.bias = _copied(self.weight, dtype), _copied(self.bias, dtype)
 
 
 class LayerNorm(Affine):

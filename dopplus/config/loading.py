@@ -1,0 +1,137 @@
+"""From YAML files and `key.path=value` overrides to a checked `Config`."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from dopplus.config.schema import Config
+from dopplus.core.errors import InputError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 16
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves scalars as text for the schema to read, and refuses repeated keys.
+
+    YAML 1.1's own guesses are wrong here: to it `010` is 8, `1:30` is 90 and `no` is false.
+    """
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            mark = self.peek_event().start_mark
+            raise yaml.MarkedYAMLError(problem=f"nested over {MAX_DEPTH} deep", problem_mark=mark)
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        is_null = node.style is None and re.fullmatch("~|null|Null|NULL|", node.value)
+        return None if is_null else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+                problem = "a key is repeated, or is not a plain word"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
+    settings = _read(Path(path), parents=())
+    for override in overrides:
+        settings = _merge(settings, _parse_override(override))
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error)}") from None
+
+
+def _parse(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{origin} is not UTF-8 text") from None
+
+
+def _read(path: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in parents:
+        raise InputError(f"{path} extends itself")
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the config {path}: {error.strerror}") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config")
+    settings = _parse(text, path)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} does not hold settings of the form 'key: value'")
+    base = settings.pop("extends", None)
+    if base is None:
+        return settings
+    if not isinstance(base, str):
+        raise InputError(f"{path}: extends must name one file")
+    return _merge(_read(path.parent / Path(base).expanduser(), (*parents, path.resolve())), settings)
+
+
+def _merge(base: Any, update: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(update, dict)):
+        return update
+    return base | {key: _merge(base.get(key), value) for key, value in update.items()}
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    path, equals, text = override.partition("=")
+    keys = path.strip().split(".")
+    if not equals or not all(keys):
+        raise InputError(f"{override!r} is not an override of the form key.path=value")
+    # Only collections, quotes and null are YAML: a path may hold ' #' or ': '.
+    is_yaml = re.match(r"""[\[{"']|(null|~|)$""", text)
+    value = _parse(text, repr(override)) if is_yaml else text
+    for key in reversed(keys):
+        value = {key: value}
+    return value
+
+
+def _known_keys(section: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys += _known_keys(kind, f"{prefix}{name}.")
+    return keys
+
+
+def _explain(error: ValidationError) -> str:
+    problems = []
+    # Unknown keys first: a misspelt key is also the cause of a missing one.
+    for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            known = _known_keys(Config)
+            elsewhere = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
+            nearest = elsewhere or difflib.get_close_matches(key, known, n=1, cutoff=0)
+            problems.append(f"unknown key '{key}' (did you mean '{nearest[0]}'?)")
+        elif problem["type"] == "missing":
+            problems.append(f"{key} is missing")
+        elif problem["type"] == "model_type":
+            problems.append(f"{key} must hold settings of the form 'key: value'")
+        else:
+            problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}")
+    return "; ".join(problems[:10])

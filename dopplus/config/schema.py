@@ -1,0 +1,221 @@
+"""Every setting, with its default. `docs/configuration.md` explains them."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from dopplus.config.values import Band, Distinct, Duration, Instant, Location, Name, Section
+from dopplus.core.channels import band_name
+from dopplus.core.errors import InputError
+from dopplus.core.grid import Grid
+from dopplus.core.times import HOUR, MINUTE, Time, Times
+
+MAX_STARTS = 1_000_000
+MAX_FORECAST_HOURS = 24 * 60
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Device = Literal["auto", "cpu", "cuda"]
+PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+UpperAir = Literal["U", "V", "T", "Q"]
+ModelLevel = Annotated[int, Field(ge=1, le=137)]
+SingleLevel = Annotated[str, Field(pattern=r"^(SP|t2m|[UVTQZ][1-9]\d{0,3})$")]
+
+
+class Observations(Section):
+    source: Literal["abi", "mergir"]
+    path: Location
+    max_missing: float = Field(0.25, ge=0, lt=1)
+    bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] = (4, 7, 8, 9, 10, 13)
+    satellite: Literal["G16", "G17", "G18", "G19"] | None = None
+    scene: Literal["F", "C", "M1", "M2"] | None = None
+    max_zenith: float = Field(74.0, gt=0, le=90)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return tuple(map(band_name, self.bands)) if self.source == "abi" else ("Tb",)
+
+
+class Guidance(Section):
+    source: Literal["era5"]
+    path: Location
+    upper_air: Annotated[tuple[UpperAir, ...], Distinct] = ("U", "V", "T", "Q")
+    levels: Annotated[tuple[ModelLevel, ...], Distinct] = (
+        *(70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137),
+    )
+    single_level: Annotated[tuple[SingleLevel, ...], Distinct] = (
+        *("SP", "t2m", "V500", "U500", "T500", "Z500", "Q500"),
+    )
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        on_levels = (f"{name}_ml{level}" for name in self.upper_air for level in self.levels)
+        return (*on_levels, *self.single_level)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.channels:
+            raise ValueError("no variable is chosen; set guidance to null to go without")
+        return self
+
+
+class Terrain(Section):
+    path: Location
+    land_mask: Location | None = None
+
+
+def _ordered(period: tuple[Time, Time]) -> tuple[Time, Time]:
+    if period[1] < period[0]:
+        raise ValueError("the period ends before it starts")
+    return period
+
+
+Period = Annotated[tuple[Instant, Instant], AfterValidator(_ordered)]
+
+
+class Periods(Section):
+    train: Period
+    validation: Period
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.train[0] <= self.validation[1] and self.validation[0] <= self.train[1]:
+            raise ValueError("train and validation overlap (both ends of a period are included)")
+        return self
+
+
+class Model(Section):
+    name: Name = "model"
+    timestep: Duration = 10 * MINUTE
+    predict: Literal["state", "change"] = "state"
+    widths: PerStage = (128, 256, 512, 1024)
+    depths: PerStage = (2, 2, 2, 2)
+    head_size: PositiveInt = 32
+    short_window: int = Field(16, ge=1, le=32)
+    long_windows: PerStage = (8, 4, 2, 1)
+    first_kernels: Annotated[tuple[PositiveInt, ...], Distinct] = (4, 8, 16, 32)
+    spectral_norm: bool = True
+
+
+class Training(Section):
+    epochs: PositiveFloat | None = None
+    max_steps: PositiveInt | None = None
+    max_minutes: PositiveFloat | None = None
+    seed: NonNegativeInt = 0
+    batch_size: PositiveInt = 128
+    micro_batch_size: PositiveInt = 1
+    crop: int | None = Field(None, ge=32, multiple_of=32)
+    learning_rate: PositiveFloat = 1e-3
+    final_learning_rate: NonNegativeFloat = 1e-6
+    cycles: PositiveInt = 1
+    warmup: float = Field(0.02, ge=0, lt=1)
+    weight_decay: NonNegativeFloat = 0.0
+    gradient_clip: PositiveFloat = 1.0
+    validations: PositiveInt = 10
+    validation_samples: PositiveInt = 512
+    rollout_samples: NonNegativeInt = 32
+    rollout_steps: PositiveInt = 6
+    checkpoint_minutes: PositiveFloat = 30.0
+    precision: Precision = "auto"
+    device: Device = "auto"
+    loader: Literal["auto", "dali", "torch"] = "auto"
+    workers: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.epochs or self.max_steps or self.max_minutes):
+            raise ValueError("set epochs, max_steps or max_minutes, so that training ends")
+        return self
+
+
+class Forecast(Section):
+    start: Instant
+    end: Instant | None = None
+    every: Duration = 6 * HOUR
+    skip: tuple[Instant, ...] = ()
+    length: Duration = 6 * HOUR
+    members: PositiveInt = 1
+    checkpoint: Location | None = None
+    precision: Precision = "auto"
+    device: Device = "auto"
+
+    @property
+    def starts(self) -> Times:
+        last = self.start if self.end is None else self.end
+        return np.setdiff1d(
+            np.arange(self.start, last + MINUTE, self.every), np.array(self.skip, "M8[s]")
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.length > MAX_FORECAST_HOURS * HOUR:
+            raise ValueError(f"length is over the limit of {MAX_FORECAST_HOURS} hours")
+        if self.end is not None and (self.end - self.start) / self.every > MAX_STARTS:
+            raise ValueError(f"there are over {MAX_STARTS:,} start times")
+        if not self.starts.size:
+            raise ValueError("there is no start time: end is before start, or all are skipped")
+        return self
+
+
+class Score(Section):
+    conventions: Literal["default", "paper"] = "default"
+    weighting: Literal["area", "none"] | None = None
+    pooling: Literal["sums", "starts"] | None = None
+
+    def resolved(self) -> "Score":
+        """The same, with `conventions` filling in whatever is not set."""
+        paper = self.conventions == "paper"
+        return Score(
+            conventions=self.conventions,
+            weighting=self.weighting or ("none" if paper else "area"),
+            pooling=self.pooling or ("starts" if paper else "sums"),
+        )
+
+
+class Config(Section):
+    workdir: Location
+    archive: Location | None = None
+    grid: Grid
+    observations: Observations
+    guidance: Guidance | None = None
+    terrain: Terrain | None = None
+    periods: Periods | None = None
+    model: Model = Model()
+    training: Training | None = None
+    forecast: Forecast | None = None
+    score: Score = Score()
+
+    @property
+    def archive_dir(self) -> Path:
+        return self.archive or self.workdir / "archive"
+
+    @property
+    def model_dir(self) -> Path:
+        return self.workdir / "models" / self.model.name
+
+    @property
+    def forecasts_dir(self) -> Path:
+        return self.workdir / "forecasts"
+
+    @property
+    def scores_dir(self) -> Path:
+        return self.workdir / "scores"
+
+    def for_training(self) -> tuple[Training, Periods]:
+        if self.training is None or self.periods is None:
+            raise InputError("training needs the settings 'training' and 'periods'")
+        return self.training, self.periods
+
+    def for_forecasting(self) -> Forecast:
+        if self.forecast is None:
+            raise InputError("forecasting needs the settings 'forecast'")
+        return self.forecast

@@ -1,0 +1,64 @@
+"""Setting values as people type them: times, durations, paths, names and bands."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+)
+
+from dopplus.core import times
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _expand(path: Path) -> Path:
+    if unset := [name for name in re.findall(r"\$\{?(\w+)", str(path)) if name not in os.environ]:
+        raise ValueError(f"the environment variable {unset[0]} is not set")
+    return Path(os.path.expanduser(os.path.expandvars(path)))
+
+
+def _whole_minute(value: object) -> times.Time:
+    time = times.parse_time(value)
+    if (time - times.EPOCH) % times.MINUTE:
+        raise ValueError(f"{value} has seconds, but a frame's time is cut to the minute")
+    return time
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+ -]{0,99}", name) or name == "persistence":
+        raise ValueError(
+            f"{name!r} cannot name a model: start with a letter or digit, go on with those or "
+            "'_.+ -', and leave 'persistence' to the baseline"
+        )
+    return name
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("a value is repeated")
+    return values
+
+
+Distinct = AfterValidator(_distinct)
+Location = Annotated[Path, AfterValidator(_expand)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_folder_name)]
+Instant = Annotated[times.Time, PlainValidator(_whole_minute), PlainSerializer(times.show)]
+Duration = Annotated[
+    times.Span,
+    PlainValidator(times.parse_span),
+    PlainSerializer(lambda span: f"{times.minutes(span)}min"),
+]
+Band = Annotated[
+    int, Field(ge=1, le=16), BeforeValidator(lambda band: str(band).upper().removeprefix("C"))
+]

@@ -1,0 +1,121 @@
+"""Moving fields between rectilinear grids: cell means going coarser, bilinear going finer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dopplus.core.channels import Floats
+from dopplus.core.grid import Axis, Grid
+
+Indices = NDArray[np.intp]
+
+# Coordinates stored as float32 are this far off, in degrees.
+TOLERANCE = 1e-4
+
+
+def ascending(values: Axis) -> tuple[Axis, Indices]:
+    """The distinct values in order, and where each is in `values`."""
+    return np.unique(values, return_index=True)
+
+
+def around(grid: Grid, lon: Axis) -> tuple[Axis, Indices]:
+    """Like `ascending`, for longitudes, repeated a turn to each side to close any seam."""
+    values, where = ascending(np.round(grid.near(lon), 9))
+    return np.concatenate([values - 360, values, values + 360]), np.tile(where, 3)
+
+
+def spacing(axis: Axis) -> float:
+    return float(np.median(np.diff(axis))) if axis.size > 1 else 0.0
+
+
+def bracket(axis: Axis, first: float, last: float) -> slice:
+    """The part of an ascending axis that interpolation over [first, last] reads."""
+    reach = 1.5 * spacing(axis)
+    start = max(int(np.searchsorted(axis, first + TOLERANCE)) - 1, 0)
+    stop = min(int(np.searchsorted(axis, last - TOLERANCE)) + 1, axis.size)
+    # A neighbour beyond a gap is the far side of a regional cut, seen around the globe.
+    start += int(axis[start] < first - reach)
+    stop -= int(axis[stop - 1] > last + reach)
+    return slice(start, stop)
+
+
+def covers(axis: Axis, targets: Axis) -> bool:
+    """Whether every target lies within the cell of some point of an ascending axis."""
+    if axis.size < 2:
+        return False
+    return bool(np.all(_nearest(axis, targets)[1] <= 0.51 * spacing(axis) + TOLERANCE))
+
+
+def _nearest(axis: Axis, targets: Axis) -> tuple[Indices, Axis]:
+    index = np.searchsorted((axis[1:] + axis[:-1]) / 2, targets)
+    return index, np.abs(axis[index] - targets)
+
+
+def linear_weights(axis: Axis, targets: Axis) -> tuple[Indices, Floats]:
+    """For each target, the point before it and the next one's weight. The ends hold their value."""
+    position = np.interp(targets, axis, np.arange(axis.size))
+    before = np.minimum(position.astype(np.intp), axis.size - 2)
+    return before, (position - before).astype(np.float32)
+
+
+def bilinear(values: Floats, lat: Axis, lon: Axis, to_lat: Axis, to_lon: Axis) -> Floats:
+    """Interpolate (..., lat, lon) between ascending axes."""
+    rows, northward = linear_weights(lat, to_lat)
+    columns, eastward = linear_weights(lon, to_lon)
+    values = values[..., rows, :] + northward[:, None] * np.diff(values, axis=-2)[..., rows, :]
+    return values[..., columns] + eastward * np.diff(values, axis=-1)[..., columns]
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Cell i of an axis averages the pixels `pixels[edges[i]:edges[i + 1]]`."""
+
+    pixels: Indices
+    edges: Indices
+    covered: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, axis: Axis, where: Indices, centres: Axis, step: float) -> "Bins":
+        # The nudge keeps a pixel that lies on an edge in the cell that starts there.
+        borders = np.append(centres, centres[-1] + step) - step / 2 - 1e-7
+        bounds = np.searchsorted(axis, borders)
+        counts = np.diff(bounds)
+        nearest, distance = _nearest(axis, centres)
+        first = np.where(counts > 0, bounds[:-1], nearest)
+        covered = (counts > 0) | (distance <= 0.51 * spacing(axis) + TOLERANCE)
+        counts = np.maximum(counts, 1)
+        edges = np.append(0, np.cumsum(counts))
+        pixels = np.repeat(first - edges[:-1], counts) + np.arange(edges[-1])
+        return cls(where[pixels], edges, covered)
+
+    @property
+    def span(self) -> slice:
+        return slice(int(self.pixels.min()), int(self.pixels.max()) + 1)
+
+    def total(self, values: NDArray[np.floating], axis: int) -> Axis:
+        """Sum, by cell, an array that has been cut to `span` along `axis`."""
+        gathered = values.take(self.pixels - self.span.start, axis)
+        return np.add.reduceat(gathered, self.edges[:-1], axis, dtype=np.float64)
+
+
+class CellMeans:
+    """Averages the pixels whose centres lie in each cell; an empty cell takes the nearest pixel.
+
+    The pixels' axes may run either way, and their longitudes follow any convention.
+    """
+
+    def __init__(self, lat: Axis, lon: Axis, grid: Grid) -> None:
+        self.rows = Bins.of(*ascending(lat), grid.lat, grid.step)
+        self.columns = Bins.of(*around(grid, lon), grid.lon, grid.step)
+        self.covered = np.outer(self.rows.covered, self.columns.covered)
+
+    def __call__(self, values: NDArray[np.floating]) -> Floats:
+        """Cell means of pixels cut to `[rows.span, columns.span]`. NaN pixels are left out."""
+        valid = np.isfinite(values)
+        total, count = (
+            self.columns.total(self.rows.total(part, 0), 1)
+            for part in (np.where(valid, values, 0), valid)
+        )
+        means = np.full(total.shape, np.nan, np.float32)
+        return np.divide(total, count, out=means, where=(count > 0) & self.covered)

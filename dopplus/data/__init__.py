@@ -1,0 +1,1 @@
+"""What is stored between stages (the archive, forecasts) and how training reads it."""

@@ -1,0 +1,30 @@
+"""An archive's three parts, and the settings that each depends on."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from dopplus.config import Config
+from dopplus.data.store import Store
+
+Part = Literal["observations", "guidance", "statics"]
+
+
+def part_folder(config: Config, part: Part) -> Path:
+    return config.archive_dir / part
+
+
+def part_settings(config: Config, part: Part) -> dict[str, Any]:
+    """What must not be mixed within a part. Paths may change: files move."""
+    settings: dict[str, Any] = {"grid": config.grid.model_dump()}
+    if part == "observations":
+        chosen = {"source", "max_missing"}
+        if config.observations.source == "abi":
+            chosen |= {"bands", "max_zenith", "satellite", "scene"}
+        settings[part] = config.observations.model_dump(mode="json", include=chosen)
+    elif part == "guidance" and config.guidance:
+        settings[part] = config.guidance.model_dump(mode="json", exclude={"path"})
+    return settings
+
+
+def open_part(config: Config, part: Part) -> Store:
+    return Store(part_folder(config, part)).made_with(part_settings(config, part))

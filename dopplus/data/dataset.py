@@ -1,0 +1,66 @@
+"""An archive as a lazy xarray dataset."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from dopplus.core.channels import channel
+from dopplus.core.grid import Axis
+from dopplus.data.archive import Part
+from dopplus.data.store import Store
+
+
+def map_coordinates(lat: Axis, lon: Axis) -> dict[str, Any]:
+    return {
+        "lat": ("lat", lat, {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"}),
+        "lon": ("lon", lon, {"standard_name": "longitude", "units": "degrees_east", "axis": "X"}),
+    }
+
+
+def channel_attributes(name: str) -> dict[str, str]:
+    about = channel(name)
+    names = {"long_name": about.long_name, "standard_name": about.standard_name}
+    return {"units": about.units} | {key: value for key, value in names.items() if value}
+
+
+class _LazyChannel(BackendArray):
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        self.shape = (store.times.size, store.lat.size, store.lon.size)
+        self.dtype = np.dtype(np.float32)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, Any, Any]) -> np.ndarray:
+        times, rows, columns = self.store.times[key[0]], key[1], key[2]
+        shape = np.shape(self.store.lat[rows]) + np.shape(self.store.lon[columns])
+        values = np.empty(times.shape + shape, self.dtype)
+        for index, time in np.ndenumerate(times):
+            values[index] = self.store.read(time, [self.name])[0][rows][..., columns]
+        return values
+
+
+def open_archive(path: str | PathLike[str], part: Part = "observations") -> xr.Dataset:
+    """A part of an archive on (time, lat, lon), in physical units. Frames are read on use."""
+    store = Store(Path(path).expanduser() / part)
+    variables = {
+        name: xr.Variable(
+            ("time", "lat", "lon"),
+            indexing.LazilyIndexedArray(_LazyChannel(store, name)),
+            channel_attributes(name),
+        )
+        for name in store.channels
+    }
+    coordinates = {
+        "time": store.times.astype("M8[ns]"),
+        "origin": ("time", store.records["origin"].astype(str), {"long_name": "raw file"}),
+    }
+    dataset = xr.Dataset(variables, coordinates | map_coordinates(store.lat, store.lon))
+    return dataset.isel(time=0, drop=True) if part == "statics" else dataset

@@ -1,0 +1,115 @@
+"""Forecast files: CF netCDF on (forecast_period, lat, lon), written one step at a time."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from dopplus import __version__
+from dopplus.core import chunks
+from dopplus.core.channels import channel
+from dopplus.core.errors import InputError
+from dopplus.core.files import atomic, check_format
+from dopplus.core.grid import Grid
+from dopplus.core.times import Time, stamp
+from dopplus.data.dataset import channel_attributes, map_coordinates
+from dopplus.data.shard import MISSING
+
+FORMAT_VERSION = 1
+DIMENSIONS = ("forecast_period", "lat", "lon")
+STEPS_IN_FLIGHT = 3
+
+
+def forecast_path(folder: Path, start: Time) -> Path:
+    return folder / f"{stamp(start)}.nc"
+
+
+def packing(name: str) -> tuple[float, float]:
+    """The scale and offset that fit a channel's whole range into int16."""
+    about = channel(name)
+    return about.resolution, sum(about.bounds) / 2
+
+
+def empty_forecast(
+    grid: Grid, start: Time, leads: NDArray[np.timedelta64], attributes: Mapping[str, object]
+) -> xr.Dataset:
+    """A forecast's coordinates and attributes, without its fields."""
+    coordinates = {
+        "forecast_period": ("forecast_period", leads.astype("m8[ns]")),
+        "time": ("forecast_period", (start + leads).astype("M8[ns]")),
+        "forecast_reference_time": ((), start.astype("M8[ns]")),
+    }
+    common = {
+        "Conventions": "CF-1.8",
+        "title": "Cloud forecast",
+        "source": f"dopplus {__version__}",
+        "history": "made by dopplus",
+        "format_version": np.int32(FORMAT_VERSION),
+    }
+    dataset = xr.Dataset(
+        coords=coordinates | map_coordinates(grid.lat, grid.lon), attrs={**common, **attributes}
+    )
+    for name in coordinates:
+        units = "minutes" if name == "forecast_period" else "minutes since 1970-01-01"
+        dataset[name].attrs["standard_name"] = name
+        dataset[name].encoding.update(units=units, dtype="int32")
+    for name in ("lat", "lon"):
+        dataset[name].encoding["_FillValue"] = None
+    return dataset
+
+
+def write_forecast(
+    path: Path, empty: xr.Dataset, channels: Sequence[str], steps: Iterable[NDArray[np.int16]]
+) -> None:
+    """`steps` yields (channel, lat, lon) under `packing`. Threads compress while it computes."""
+    with atomic(path) as partial:
+        empty.to_netcdf(partial, engine="netcdf4")
+        _declare_fields(partial, channels)
+        threads = min(STEPS_IN_FLIGHT * len(channels), os.cpu_count() or 1)
+        with h5py.File(partial, "r+", locking=False) as file, ThreadPoolExecutor(threads) as pool:
+
+            def store(name: str, step: int, codes: NDArray[np.int16]) -> None:
+                chunk = chunks.encode(codes)
+                file[name].id.write_direct_chunk((step, 0, 0), chunk)
+
+            pending: deque[Future[None]] = deque()
+            for step, fields in enumerate(steps):
+                for name, codes in zip(channels, fields, strict=True):
+                    pending.append(pool.submit(store, name, step, codes))
+                while len(pending) > STEPS_IN_FLIGHT * len(channels):
+                    pending.popleft().result()
+            for write in pending:
+                write.result()
+
+
+def _declare_fields(path: Path, channels: Sequence[str]) -> None:
+    with netCDF4.Dataset(path, "a") as file:
+        coordinates = file.getncattr("coordinates")
+        file.delncattr("coordinates")
+        chunk = (1, file.dimensions["lat"].size, file.dimensions["lon"].size)
+        for name in channels:
+            variable = file.createVariable(
+                name, "i2", DIMENSIONS, "zlib", complevel=1, chunksizes=chunk, fill_value=MISSING
+            )
+            scale, offset = np.float32(packing(name))
+            packed = {"scale_factor": scale, "add_offset": offset, "coordinates": coordinates}
+            variable.setncatts(channel_attributes(name) | packed)
+
+
+def open_forecast(path: Path) -> xr.Dataset:
+    """Lazy; the caller closes it."""
+    try:
+        dataset = xr.open_dataset(path, engine="netcdf4", cache=False, decode_timedelta=True)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the forecast {path}: {error}") from None
+    check_format(path, dataset.attrs.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    if lacking := {*DIMENSIONS, "forecast_reference_time"} - dataset.variables.keys():
+        raise InputError(f"{path} is not a forecast: it lacks {', '.join(sorted(lacking))}")
+    return dataset

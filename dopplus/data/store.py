@@ -1,0 +1,123 @@
+"""One part of an archive: a folder of daily shards that share their settings."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dopplus.core.channels import Floats
+from dopplus.core.errors import InputError
+from dopplus.core.files import check_format, differences, fingerprint, write_text
+from dopplus.core.grid import Axis
+from dopplus.core.times import Time, Times, show
+from dopplus.data.shard import FORMAT_VERSION, Packed, Shard, record_type
+
+DESCRIPTION = "settings.json"
+
+
+@lru_cache(maxsize=32)
+def _open(path: Path, *version: int) -> Shard:
+    return Shard(path)
+
+
+class Store:
+    """Holds no open file, so it can be sent to worker processes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, path = folder, folder / DESCRIPTION
+        try:
+            description = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{folder} is not prepared: run 'dopplus prepare' first") from None
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        check_format(path, description.get("format_version"), FORMAT_VERSION)
+        self.settings: dict[str, Any] = description["settings"]
+        self.channels: tuple[str, ...] = tuple(description["channels"])
+        self.lat: Axis = np.array(description["lat"])
+        self.lon: Axis = np.array(description["lon"])
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / DESCRIPTION).exists()
+
+    @classmethod
+    def create(
+        cls, folder: Path, settings: dict[str, Any], channels: Sequence[str], lat: Axis, lon: Axis
+    ) -> "Store":
+        description = {"format_version": FORMAT_VERSION, "settings": settings, "channels": channels}
+        write_text(
+            folder / DESCRIPTION, json.dumps(description | {"lat": lat.tolist(), "lon": lon.tolist()})
+        )
+        return cls(folder)
+
+    def made_with(self, settings: dict[str, Any]) -> "Store":
+        if changed := differences(self.settings, settings):
+            raise InputError(
+                f"{self.folder} was prepared with other settings ({'; '.join(changed)}): "
+                "choose another workdir or archive, or delete that folder"
+            )
+        return self
+
+    def path_of(self, time: Time) -> Path:
+        return self.folder / f"{time.astype('M8[D]')}.h5"
+
+    def shard(self, path: Path) -> Shard:
+        status = path.stat()
+        # The process is in the key because an HDF5 handle must not cross a fork.
+        return _open(path, os.getpid(), status.st_ino, status.st_mtime_ns)
+
+    @property
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("????-??-??.h5"))
+
+    @cached_property
+    def records(self) -> np.ndarray:
+        """The tables of all shards, in time order, as they were when first asked for."""
+        tables = [self.shard(path).records for path in self.paths]
+        return np.concatenate([np.empty(0, record_type(len(self.channels))), *tables])
+
+    @cached_property
+    def times(self) -> Times:
+        return self.records["time"].astype("M8[s]")
+
+    def has(self, times: Any) -> Any:
+        """Whether each of `times` is stored."""
+        return np.searchsorted(self.times, times, "right") > np.searchsorted(self.times, times)
+
+    def why_absent(self, time: Time) -> str:
+        path = self.path_of(time)
+        why = self.shard(path).dropped.get(time) if path.exists() else None
+        return f"{show(time)} " + (f"was dropped: {why['reason']}" if why else f"is not in {self.folder}")
+
+    def records_at(self, times: Times) -> np.ndarray:
+        """The records of those of `times` that are stored."""
+        return self.records[np.searchsorted(self.times, times[self.has(times)])]
+
+    def digest(self, times: Times) -> str:
+        """Changes when the data at any of `times` changes, comes or goes."""
+        records = self.records_at(times)
+        return fingerprint([records["time"].tolist(), records["checksum"].tolist()])
+
+    def read_packed(self, time: Time, channels: Sequence[str] | None = None) -> Packed:
+        indices = [self.channels.index(name) for name in channels or self.channels]
+        return self.shard(self.path_of(time)).read(time, indices)
+
+    def read(self, time: Time, channels: Sequence[str] | None = None) -> Floats:
+        """(channel, lat, lon) in physical units, NaN where missing."""
+        return self.read_packed(time, channels).unpack()
+
+    def moments(self, times: Times) -> dict[str, tuple[float, float]]:
+        """Each channel's mean and standard deviation over `times`; of the log, if log-normal."""
+        records = self.records_at(times)
+        weights = records["count"] / records["count"].sum(0)
+        mean = (weights * records["mean"]).sum(0)
+        variance = (weights * (records["variance"] + (records["mean"] - mean) ** 2)).sum(0)
+        return {
+            name: (float(mean[i]), float(np.sqrt(variance[i])))
+            for i, name in enumerate(self.channels)
+        }

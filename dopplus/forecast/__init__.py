@@ -1,0 +1,1 @@
+"""Forecasts from a trained model: campaigns of files, and xarray in and out."""

@@ -1,0 +1,41 @@
+"""Everything about a model but its tensors."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
+
+from dopplus.config.values import Duration
+from dopplus.core.channels import SUN_CHANNEL
+from dopplus.core.grid import Grid
+from dopplus.model.architecture import Architecture
+
+
+class ModelCard(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    grid: Grid
+    timestep: Duration
+    architecture: Architecture
+    observed: tuple[str, ...]
+    guidance: tuple[str, ...]
+    statics: tuple[str, ...]
+    # Mean and standard deviation of every input; of its logarithm, if it is log-normal.
+    statistics: dict[str, tuple[float, PositiveFloat]]
+    # The settings and a digest of the data that it was trained with.
+    recipe: dict[str, Any] = {}
+
+    @property
+    def forcing(self) -> tuple[str, ...]:
+        """The channels of the network's guidance input, in order."""
+        return (*self.guidance, *self.statics, SUN_CHANNEL)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in (*self.observed, *self.forcing):
+            if name not in self.statistics:
+                raise ValueError(f"the input {name} is not described")
+        sizes = self.architecture
+        if (len(self.observed), len(self.forcing)) != (sizes.observed_channels, sizes.guidance_channels):
+            unlisted = sorted(self.statistics.keys() - {*self.observed, *self.forcing})
+            raise ValueError(f"the listed inputs do not fit the network; unlisted are {unlisted}")
+        return self

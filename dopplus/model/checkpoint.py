@@ -1,0 +1,105 @@
+"""Self-contained model files: safetensors weights, with the model card in the header."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import deflate
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from dopplus.core.errors import InputError
+from dopplus.core.files import atomic, check_format, fingerprint
+from dopplus.model.card import ModelCard
+from dopplus.model.network import WXFormer
+from dopplus.model.stepper import Stepper
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+EXTRA = "extra."
+
+
+class Header(NamedTuple):
+    card: ModelCard
+    identity: str  # Changes with the weights or the card.
+    notes: dict[str, Any]
+
+
+def model_file(path: Path) -> Path:
+    """A model is named by its folder or by its file."""
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = deflate.crc32(tensors[name].numpy().reshape(-1).data, checksum)
+    return f"{checksum:08x}"
+
+
+def save(
+    path: Path, stepper: Stepper, notes: dict[str, Any], extra: Mapping[str, Tensor] | None = None
+) -> None:
+    """`notes` (JSON) and `extra` tensors travel with the model."""
+    tensors = stepper.state_dict() | {EXTRA + name: value for name, value in (extra or {}).items()}
+    tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "card": stepper.card.model_dump_json(),
+        "checksum": _checksum(tensors),
+        "notes": json.dumps(notes),
+    }
+    with atomic(path) as partial:
+        # safetensors writes through a private temporary file; colleagues must be able to read it.
+        partial.touch()
+        mode = partial.stat().st_mode
+        save_file(tensors, partial, metadata)
+        partial.chmod(mode)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[dict[str, str]]:
+    """Yield the file's metadata."""
+    if not path.is_file():
+        raise InputError(f"there is no model at {path}: run 'dopplus train', or check the path")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        if "card" not in metadata:
+            raise InputError(f"{path} is not a dopplus model")
+        check_format(path, metadata["format_version"], FORMAT_VERSION)
+        yield metadata
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{path} has a faulty model card: {where} {problem['msg']}") from None
+    except (SafetensorError, OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def read_header(path: Path) -> Header:
+    with _reading(path) as metadata:
+        card = ModelCard.model_validate_json(metadata["card"])
+        identity = fingerprint([metadata["card"], metadata["checksum"]])
+        return Header(card, identity, json.loads(metadata["notes"]))
+
+
+def load(path: Path) -> tuple[Stepper, dict[str, Tensor]]:
+    """The model on the CPU, and its `extra` tensors."""
+    card = read_header(path).card
+    with _reading(path) as metadata:
+        tensors = load_file(path)
+        if _checksum(tensors) != metadata["checksum"]:
+            raise OSError("its tensors do not match their checksum")
+        names = [name for name in tensors if name.startswith(EXTRA)]
+        extra = {name.removeprefix(EXTRA): tensors.pop(name) for name in names}
+        with torch.device("meta"):
+            network = WXFormer(card.architecture)
+        stepper = Stepper(card, network, tensors["statics"])
+        stepper.load_state_dict(tensors, assign=True)
+    return stepper, extra

@@ -1,0 +1,144 @@
+"""The one path from physical fields through the network and back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dopplus.core import sun
+from dopplus.core.channels import LOG_FLOOR, SUN_CHANNEL, Floats, channel
+from dopplus.core.errors import RunError
+from dopplus.core.grid import Axis
+from dopplus.core.times import SECOND, Time, Times, nearest_hour, show
+from dopplus.model.card import ModelCard
+from dopplus.model.network import WXFormer
+
+
+@dataclass(frozen=True)
+class GuidanceFeed:
+    """`read(hour)` gives the model's guidance channels, physical, on ascending `lat` and `lon`."""
+
+    lat: Axis
+    lon: Axis
+    read: Callable[[Time], Floats]
+
+
+class Scaler(nn.Module):
+    """Standardises (..., channel, lat, lon), after a logarithm where a channel is log-normal."""
+
+    mean: Tensor
+    std: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, names: Sequence[str], card: ModelCard) -> None:
+        super().__init__()
+        self.logarithmic = [i for i, name in enumerate(names) if channel(name).log_normal]
+        table = [(*card.statistics[name], *channel(name).bounds) for name in names]
+        columns = torch.tensor(table).view(-1, 4, 1, 1).unbind(1)
+        for name, column in zip(("mean", "std", "low", "high"), columns, strict=True):
+            self.register_buffer(name, column.clone(), persistent=False)
+
+    def forward(self, physical: Tensor) -> Tensor:
+        if self.logarithmic:
+            physical = physical.clone()
+        for i in self.logarithmic:
+            physical[..., i, :, :].clamp_(min=LOG_FLOOR).log_()
+        return (physical - self.mean).div_(self.std)
+
+    def inverse(self, scaled: Tensor) -> Tensor:
+        physical = torch.addcmul(self.mean, scaled, self.std)
+        for i in self.logarithmic:
+            physical[..., i, :, :].exp_()
+        return physical.clamp_(self.low, self.high)
+
+
+class Stepper(nn.Module):
+    """Scales inputs, gathers each time's guidance, terrain and sun, and calls the network."""
+
+    statics: Tensor
+
+    def __init__(self, card: ModelCard, network: WXFormer, statics: Tensor) -> None:
+        """`statics` is (channel, lat, lon) on the padded grid, in physical units."""
+        super().__init__()
+        self.card, self.network = card, network
+        self.register_buffer("statics", statics)
+        self.scale = Scaler(card.observed, card)
+        self.scale_guidance = Scaler(card.guidance, card)
+        self.scale_computed = Scaler((*card.statics, SUN_CHANNEL), card)
+
+    def for_inference(self, precision: str) -> "Stepper":
+        tuned = self.network.for_inference(precision)
+        return Stepper(self.card, tuned, self.statics).to(self.statics.device)
+
+    def on_device(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32).to(self.statics.device, non_blocking=True)
+
+    def forcing(
+        self,
+        hours: Times,
+        guidance: Tensor | None,
+        feed: GuidanceFeed | None,
+        corners: np.ndarray,
+        shape: tuple[int, int],
+    ) -> Tensor:
+        """The network's scaled guidance input, (sample, channel, *shape).
+
+        Sample i covers the padded grid from row and column `corners[i]`. `guidance` is physical,
+        (sample, channel, lat, lon) on the axes of `feed`.
+        """
+        padded = self.card.grid.padded()
+        lat = padded.lat[corners[:, :1] + np.arange(shape[0])]
+        lon = padded.lon[corners[:, 1:] + np.arange(shape[1])]
+        computed = self.statics.new_empty(len(hours), len(self.statics) + 1, *shape)
+        for i, (top, left) in enumerate(corners):
+            computed[i, :-1] = self.statics[:, top : top + shape[0], left : left + shape[1]]
+            computed[i, -1] = sun.irradiance(hours[i], lat[i], lon[i], self.on_device)
+        computed = self.scale_computed(computed)
+        if guidance is None or feed is None:
+            return computed
+        y, x = (
+            self.on_device(np.interp(targets, axis, np.linspace(-1, 1, axis.size)))
+            for targets, axis in ((lat[:, :, None], feed.lat), (lon[:, None, :], feed.lon))
+        )
+        points = torch.stack(torch.broadcast_tensors(x, y), dim=-1)
+        guidance = self.scale_guidance(guidance)
+        fine = F.grid_sample(guidance, points, padding_mode="border", align_corners=True)
+        return torch.cat([fine, computed], dim=1)
+
+    def _offsets(self, times: Times) -> Tensor:
+        return self.on_device((nearest_hour(times) - times) / SECOND)
+
+    def forward(self, frames: Tensor, forcing: Tensor, times: Times) -> Tensor:
+        """The scaled state one step after physical `frames` (sample, channel, lat, lon)."""
+        return self.network(self._state(frames), forcing, self._offsets(times))
+
+    def _state(self, frames: Tensor) -> Tensor:
+        return self.scale(frames).nan_to_num(0.0, 0.0, 0.0)  # Missing cells take the mean.
+
+    @torch.no_grad()
+    def rollout(
+        self, frame: Floats, start: Time, steps: int, feed: GuidanceFeed | None
+    ) -> Iterator[Tensor]:
+        """Scaled fp32 states (channel, lat, lon) after each step from the physical `frame`.
+
+        `scale.inverse` makes them physical. The stepper must be `for_inference`.
+        """
+        state = self._state(self.on_device(frame)[None])
+        whole = np.zeros((1, 2), int), self.card.grid.padded().shape
+        for hour, group in groupby(start + self.card.timestep * np.arange(steps), nearest_hour):
+            times = np.array(list(group))
+            guidance = self.on_device(feed.read(hour))[None] if feed else None
+            forcing = self.forcing(np.array([hour]), guidance, feed, *whole)
+            step = self.network.under(forcing, times.size)
+            del forcing
+            for offset in self._offsets(times).split(1):
+                state = step(state, offset)
+                yield state[0]
+            # Whatever is not finite spreads, so one check an hour is enough.
+            if not state.sum().isfinite():
+                raise RunError(f"the forecast from {show(start)} is not finite by {show(times[-1])}")

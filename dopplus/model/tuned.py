@@ -1,0 +1,105 @@
+"""The form of the network that forecasts, derived from the one that trains."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from dopplus.model.attention import PositionBias
+from dopplus.model.embedding import CrossEmbedding
+from dopplus.model.layers import Affine, Dense, Weighted
+from dopplus.model.layout import Layout
+from dopplus.model.network import WXFormer, in_hours
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Embedding guidance once for all offsets costs as much as embedding it for two.
+FEWEST_STEPS_TO_SHARE = 3
+
+
+class TunedWXFormer(nn.Module):
+    """Spectral norm folded, position bias cached, and weights stored as they are used."""
+
+    def __init__(self, network: WXFormer, precision: str) -> None:
+        super().__init__()
+        if precision not in DTYPES:
+            raise ValueError(f"precision must be one of {', '.join(DTYPES)}, not {precision!r}")
+        self.architecture, self.dtype = network.architecture, DTYPES[precision]
+        # Freezing replaces parameters and never changes them, so the copy can start by sharing.
+        self.frozen = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+        with torch.no_grad(), torch.autocast(network.film.weight.device.type, enabled=False):
+            for name, part in self.frozen.named_children():
+                _freeze(part, torch.float32 if name == "film" else self.dtype)
+            first, split = self.frozen.embeddings[0], self.architecture.observed_channels
+            assert isinstance(first, CrossEmbedding)
+            self.embed_observed = first.restricted(slice(split), with_bias=True)
+            self.embed_guidance = first.restricted(slice(split, None), with_bias=False)
+        self.frozen.embeddings[0] = nn.Identity()
+        self.requires_grad_(False).eval()
+
+    def forward(self, abi: Tensor, guidance: Tensor, offset_seconds: Tensor) -> Tensor:
+        """As `WXFormer.forward`."""
+        return self.under(guidance, steps=1)(abi, offset_seconds)
+
+    def under(self, guidance: Tensor, steps: int) -> Callable[[Tensor, Tensor], Tensor]:
+        """`step(abi, offset_seconds)`, for about `steps` calls with the same guidance.
+
+        FiLM is linear in the offset, and the first embedding is linear in its input, so the
+        guidance's part of that embedding is `constant + offset * slope`.
+        """
+        film, shared = self.frozen.film, []
+
+        def embed(layout: Layout, modulation: Tensor) -> Tensor:
+            scale, shift = modulation.chunk(2, dim=-1)
+            return self.embed_guidance(layout.place_guidance(guidance, scale, shift, self.dtype))
+
+        @torch.no_grad()
+        def step(abi: Tensor, offset_seconds: Tensor) -> Tensor:
+            layout = Layout.of(self.architecture, abi.shape, guidance.shape)
+            hours = in_hours(offset_seconds)
+            embedded = self.embed_observed(layout.place_observed(abi, self.dtype))
+            if steps < FEWEST_STEPS_TO_SHARE:
+                embedded += embed(layout, film(hours))
+            else:
+                if not shared:
+                    shared.extend(embed(layout, part) for part in (film.bias, film.weight[:, 0]))
+                embedded += torch.addcmul(shared[0], hours.to(self.dtype), shared[1])
+            return self.frozen.predict(embedded, abi, layout)
+
+        return step
+
+
+def _freeze(module: nn.Module, dtype: torch.dtype) -> None:
+    if isinstance(module, Weighted | Affine | PositionBias):
+        module.freeze(dtype)
+    if type(module) is Dense and torch.cpu.get_capabilities().get("avx512_f"):
+        module.__class__ = _OneDnnDense
+    for child in module.children():
+        _freeze(child, dtype)
+
+
+class _OneDnnDense(Dense):
+    """On a CPU, uses the fused, pre-packed kernels that torch's compiler would."""
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight)
+
+    def _fuses(self, x: Tensor) -> bool:
+        return x.is_cpu and x.dtype != torch.float16
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._fuses(x):
+            return super().forward(x)
+        return torch.ops.mkldnn._linear_pointwise(x, self._packed, self.bias, "none", [], "")
+
+    def with_gelu(self, x: Tensor) -> Tensor:
+        if not self._fuses(x):
+            return super().with_gelu(x)
+        return torch.ops.mkldnn._linear_pointwise(x, self._packed, self.bias, "gelu", [], "none")
+
+    def added_to(self, residual: Tensor, x: Tensor) -> Tensor:
+        if not self._fuses(x):
+            return super().added_to(residual, x)
+        return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self._packed, self.bias, "add")

@@ -1,0 +1,34 @@
+"""The device and precision that a rank computes in."""
+
+import os
+
+import torch
+
+from dopplus.core.errors import InputError
+from dopplus.parallel.world import World
+
+
+def choose_device(setting: str, world: World) -> torch.device:
+    """Also gives torch this rank's share of the cores, unless OMP_NUM_THREADS says otherwise."""
+    if "OMP_NUM_THREADS" not in os.environ and world.local_size > 1:
+        torch.set_num_threads(world.cores)
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise InputError("the device is set to cuda, but torch finds no GPU")
+    if setting == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    # Some launchers show each rank only its own GPU.
+    device = torch.device("cuda", world.local_rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
+
+
+def choose_precision(setting: str, device: torch.device) -> str:
+    """`auto` is bf16 where the hardware has it, since emulated bf16 is slower than fp32."""
+    if setting != "auto":
+        return setting
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return "bf16" if native else "fp32"

@@ -1,0 +1,124 @@
+"""The ranks of a job, over MPI (mpiexec, srun) or torch.distributed (torchrun, deepspeed)."""
+
+import os
+import socket
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+from dopplus.core.errors import InputError, RunError, require
+from dopplus.parallel.launcher import Launch, detect
+
+Value = TypeVar("Value")
+
+# A rank that has finished its share may wait hours for the others.
+_PATIENCE = timedelta(days=2)
+
+
+class World:
+    """One rank alone; the subclasses join several."""
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size = rank, size
+        self.hosts = self.gather(socket.gethostname())
+        self.local_rank = self.hosts[:rank].count(self.hosts[rank])
+        self.local_size = self.hosts.count(self.hosts[rank])
+        # The last error that every rank raised together. After any other, they must be stopped.
+        self.shared_error: Exception | None = None
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, on every rank."""
+        return [value]
+
+    def abort(self, status: int) -> None:
+        """Stop all ranks, where this one's exit would not."""
+
+    def each(self, work: Callable[[], Value]) -> list[Value]:
+        """Run `work` on every rank and gather the results. If one fails, all raise its error."""
+        outcome: tuple[Any, Exception | None]
+        try:
+            outcome = work(), None
+        except (InputError, RunError) as error:
+            outcome = None, error
+        results, errors = zip(*self.gather(outcome), strict=True)
+        self.shared_error = next((error for error in errors if error is not None), None)
+        if self.shared_error is not None:
+            raise self.shared_error
+        return list(results)
+
+    def once(self, work: Callable[[], Value]) -> Value:
+        """Run `work` on the first rank, and give its result or error to all."""
+        results: list[Any] = self.each(work if self.rank == 0 else lambda: None)  # type: ignore[arg-type,return-value]
+        return results[0]
+
+    def share(self, items: Sequence[Value] | Any) -> Sequence[Value]:
+        return items[self.rank :: self.size]
+
+    @property
+    def cores(self) -> int:
+        """This rank's share of the cores, whether or not the launcher bound it to some."""
+        machine = os.cpu_count() or 1
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+        return max(1, min(allowed, machine // self.local_size))
+
+    def start_process_group(self, backend: str) -> None:
+        """Start torch.distributed for these ranks."""
+        import torch.distributed as dist
+
+        if dist.is_initialized():
+            return
+        store: dist.Store = dist.HashStore()
+        if self.size > 1:
+            host = self.hosts[0] if self.local_size < self.size else "127.0.0.1"
+            if self.rank == 0:  # Port 0: the system picks a free one, so jobs can share a node.
+                store = dist.TCPStore(host, 0, self.size, is_master=True, wait_for_workers=False)
+            port = self.gather(getattr(store, "port", 0))[0]
+            if self.rank != 0:
+                store = dist.TCPStore(host, port, self.size)
+        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size)
+
+
+class _MpiWorld(World):
+    def __init__(self, launch: Launch) -> None:
+        self._comm = require("mpi4py.MPI", "running under mpiexec or srun").COMM_WORLD
+        if self._comm.size < launch.least_size:
+            raise InputError(
+                f"the launcher started {launch.least_size} or more tasks, but MPI sees "
+                f"{self._comm.size}, so each would do all the work. Use the launcher of the MPI "
+                "that mpi4py loads, or give srun a matching --mpi= (pmi2, pmix or cray_shasta)."
+            )
+        super().__init__(self._comm.rank, self._comm.size)
+
+    def gather(self, value: Value) -> list[Value]:
+        return self._comm.allgather(value)
+
+    def abort(self, status: int) -> None:
+        if self.size > 1:
+            self._comm.Abort(status)
+
+
+class _TorchWorld(World):
+    def __init__(self) -> None:
+        import torch
+        import torch.distributed as dist
+
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend)
+        self._control = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        super().__init__(dist.get_rank(), dist.get_world_size())
+
+    def gather(self, value: Value) -> list[Value]:
+        import torch.distributed as dist
+
+        values = [value] * self.size
+        dist.all_gather_object(values, value, self._control)
+        return values
+
+
+@cache
+def current_world() -> World:
+    launch = detect()
+    if launch.kind == "mpi":
+        return _MpiWorld(launch)
+    return _TorchWorld() if launch.kind == "torch" else World()

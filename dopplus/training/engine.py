@@ -1,0 +1,98 @@
+"""DeepSpeed: mixed precision, gradient accumulation and clipping, on any number of ranks."""
+
+import logging
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dopplus.config.schema import Training
+from dopplus.core.errors import InputError, require
+from dopplus.model.stepper import Stepper
+from dopplus.parallel import World
+
+_AUTOCAST = {"bf16": "bfloat16", "fp16": "float16"}
+
+
+def micro_batch_size(settings: Training, ranks: int) -> int:
+    """The largest that is within the setting and keeps the effective batch exact."""
+    share, left_over = divmod(settings.batch_size, ranks)
+    if left_over:
+        raise InputError(
+            f"training.batch_size ({settings.batch_size}) must be a multiple of the number of "
+            f"ranks ({ranks})"
+        )
+    return max(n for n in range(1, min(settings.micro_batch_size, share) + 1) if share % n == 0)
+
+
+class Engine:
+    """Weights and optimizer state stay whole and in fp32 on every rank (ZeRO stage 0).
+
+    Even the Big model needs only 7 GB for them, and a checkpoint then suits any number of ranks.
+    """
+
+    def __init__(
+        self, stepper: Stepper, settings: Training, world: World, device: torch.device, precision: str
+    ) -> None:
+        # DeepSpeed reads its device from these. It takes the local rank as the device's index.
+        os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(device.index or 0))
+        os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)
+        deepspeed = require("deepspeed", "training")
+        deepspeed.utils.logger.setLevel(logging.ERROR)
+        # Otherwise it compiles a shared-memory collective at the first start.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        world.start_process_group("nccl" if device.type == "cuda" else "gloo")
+
+        self.stepper = stepper.to(device)
+        self.micro_batch_size = micro_batch_size(settings, world.size)
+        self.accumulation = settings.batch_size // (self.micro_batch_size * world.size)
+        self.optimizer = torch.optim.AdamW(
+            stepper.parameters(), betas=(0.9, 0.95), weight_decay=settings.weight_decay, fused=True
+        )
+        config: dict[str, Any] = {
+            "train_micro_batch_size_per_gpu": self.micro_batch_size,
+            "gradient_accumulation_steps": self.accumulation,
+            "gradient_clipping": settings.gradient_clip,
+        }
+        if precision in _AUTOCAST:
+            config["torch_autocast"] = {
+                "enabled": True,
+                "dtype": _AUTOCAST[precision],
+                "lower_precision_safe_modules": [],  # Gradients are summed in fp32.
+            }
+        self._engine = deepspeed.initialize(model=stepper, optimizer=self.optimizer, config=config)[0]
+        self._scaler = self._engine.torch_autocast_z0_gradscaler
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+
+    def predict(self, *inputs: Any) -> Tensor:
+        return self._engine(*inputs)
+
+    def learn(self, loss: Tensor) -> None:
+        """Add one micro-batch's gradient. The last of a batch also updates the weights."""
+        self._engine.backward(loss)
+        self._engine.step()
+
+    @property
+    def gradient_norm(self) -> float:
+        """Of the last update, before clipping."""
+        return float(self._engine.get_global_grad_norm())
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The optimizer's tensors, and the state of the fp16 loss scale."""
+        tensors = {
+            f"{name}/{key}": value
+            for name, weight in self.stepper.named_parameters()
+            for key, value in self.optimizer.state.get(weight, {}).items()
+        }
+        return tensors, self._scaler.state_dict() if self._scaler else {}
+
+    def restore(self, tensors: dict[str, Tensor], loss_scale: dict[str, Any]) -> None:
+        weights = dict(self.stepper.named_parameters())
+        for path, value in tensors.items():
+            name, key = path.split("/")
+            self.optimizer.state[weights[name]][key] = value.to(weights[name].device, copy=True)
+        if self._scaler and loss_scale:
+            self._scaler.load_state_dict(loss_scale)

@@ -1,0 +1,89 @@
+"""A run's folder: its best model, its resumable state and its logs."""
+
+import csv
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dopplus.core.errors import InputError
+from dopplus.core.files import differences, write_text
+from dopplus.model import checkpoint
+
+STEP_COLUMNS = (
+    *("step", "job", "loss", "learning_rate", "gradient_norm"),
+    *("epoch", "seconds", "samples_per_second", "waiting_share"),
+)
+VALIDATION_COLUMNS = ("step", "job", "loss", "rollout_loss")
+
+
+@dataclass
+class Position:
+    """Where a run stands. `seconds` is its training time over all jobs."""
+
+    step: int = 0
+    seconds: float = 0.0
+    job: int = 0
+    loss_scale: dict[str, Any] = field(default_factory=dict)
+
+
+class Table:
+    """A CSV file that grows a row at a time."""
+
+    def __init__(self, path: Path, columns: tuple[str, ...]) -> None:
+        self.path, self.columns = path, columns
+
+    def rows(self) -> list[dict[str, str]]:
+        if not self.path.exists():
+            return []
+        # A kill can leave the last line unfinished.
+        text = self.path.read_text(encoding="utf-8").rpartition("\n")[0]
+        return list(csv.DictReader(io.StringIO(text)))
+
+    def rewind(self, step: int) -> None:
+        """Drop the rows after `step`: their work was lost, and is about to be done again."""
+        kept = [row.values() for row in self.rows() if int(row["step"]) <= step]
+        write_text(self.path, "".join(",".join(row) + "\n" for row in (self.columns, *kept)))
+
+    def append(self, row: dict[str, float]) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(",".join(f"{row[column]:.9g}" for column in self.columns) + "\n")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model, self.resume = path / checkpoint.MODEL_FILE, path / "resume.safetensors"
+        self.steps = Table(path / "steps.csv", STEP_COLUMNS)
+        self.validations = Table(path / "validation.csv", VALIDATION_COLUMNS)
+
+    def check_recipe(self, recipe: dict[str, Any]) -> None:
+        """Refuse to continue or replace a run that differs in any section of `recipe`."""
+        for path in (self.resume, self.model):
+            if path.exists():
+                stored = checkpoint.read_header(path).card.recipe
+                if changed := differences({key: stored.get(key) for key in recipe}, recipe):
+                    raise InputError(
+                        f"{self.path} was trained with other settings or data "
+                        f"({'; '.join(changed)}): choose another model.name, or delete that folder"
+                    )
+
+    def position(self) -> Position:
+        if not self.resume.exists():
+            return Position()
+        return Position(**checkpoint.read_header(self.resume).notes)
+
+    def best_loss(self) -> float:
+        if not self.model.exists():
+            return float("inf")
+        return checkpoint.read_header(self.model).notes["validation_loss"]
+
+    def is_validated(self, step: int) -> bool:
+        return self.model.exists() and any(int(r["step"]) == step for r in self.validations.rows())
+
+    def start_job(self, position: Position) -> int:
+        """Cut the logs back to `position`, and number this start."""
+        job = max([position.job, *(int(row["job"]) for row in self.steps.rows()[-1:])]) + 1
+        self.steps.rewind(position.step)
+        self.validations.rewind(position.step)
+        return job

@@ -1,0 +1,229 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from dopplus.config import Config
+from dopplus.core.errors import RunError, require
+from dopplus.core.progress import log, progress
+from dopplus.core.times import nearest_hour
+from dopplus.data.loader import Batch, batches, choose_loader
+from dopplus.data.samples import RankShare, Samples, window_shape
+from dopplus.model import checkpoint
+from dopplus.model.losses import weighted_mse
+from dopplus.model.stepper import GuidanceFeed
+from dopplus.parallel import World
+from dopplus.parallel.device import choose_device, choose_precision
+from dopplus.training.engine import Engine, micro_batch_size
+from dopplus.training.folder import Position, RunFolder, Table
+from dopplus.training.schedule import Schedule
+from dopplus.training.setup import TrainingData, architecture, new_stepper, recipe
+from dopplus.training.validation import Validation
+
+# fp16 skips a few steps while it finds its loss scale. Other precisions never skip.
+MAX_FP16_SKIPS = 30
+
+
+def check(config: Config, world: World) -> None:
+    """Raise now whatever error the settings or the machine would cause later."""
+    settings = config.for_training()[0]
+    architecture(config)
+    micro_batch_size(settings, world.size)
+    choose_device(settings.device, world)
+    RunFolder(config.model_dir).check_recipe(recipe(config))
+
+
+def train(config: Config, world: World) -> None:
+    """Train to the configured limit, going on from the run's checkpoint if it has one."""
+    folder = RunFolder(config.model_dir)
+
+    def survey() -> tuple[TrainingData, Schedule, Position, bool]:
+        data = TrainingData.open(config)
+        folder.check_recipe({"data": data.digest(config)})
+        schedule = Schedule(config.for_training()[0], data.starts(config, "train").size)
+        position = folder.position()
+        at_limit = schedule.fraction(position.step, position.seconds) >= 1
+        # Users may delete the large resumable state of a finished run.
+        only_model = folder.model.exists() and not folder.resume.exists()
+        return data, schedule, position, only_model or (at_limit and folder.is_validated(position.step))
+
+    world.each(lambda: check(config, world))
+    data, schedule, position, finished = world.once(survey)
+    if finished:
+        log.info("%s is already trained", folder.path)
+    else:
+        _Run(config, world, data, schedule, position).train()
+
+
+class _Run:
+    def __init__(
+        self, config: Config, world: World, data: TrainingData, schedule: Schedule, position: Position
+    ) -> None:
+        self.config, self.world, self.data = config, world, data
+        self.schedule, self.position, self.settings = schedule, position, schedule.settings
+        self.folder = RunFolder(config.model_dir)
+        self.device = choose_device(self.settings.device, world)
+        self.precision = choose_precision(self.settings.precision, self.device)
+        if position.step:
+            log.info("resuming %s after step %d", self.folder.path, position.step)
+            self.stepper, optimizer_state = checkpoint.load(self.folder.resume)
+        else:
+            self.stepper, optimizer_state = new_stepper(config, data), {}
+        self.engine = Engine(self.stepper, self.settings, world, self.device, self.precision)
+        self.engine.restore(optimizer_state, position.loss_scale)
+        guidance = data.guidance
+        self.feed = GuidanceFeed(guidance.lat, guidance.lon, guidance.read) if guidance else None
+        self.validation = Validation(config, data, self.feed)
+        self.skipped = 0
+
+    def train(self) -> None:
+        position, folder = self.position, self.folder
+        position.job = self.world.once(lambda: folder.start_job(position))
+        with ExitStack() as stack:
+            stream = stack.enter_context(closing(self._batches()))
+            update = stack.enter_context(progress(f"train {self.config.model.name}"))
+            if self.world.rank == 0:
+                writer = require("torch.utils.tensorboard", "training").SummaryWriter
+                self.board = stack.enter_context(
+                    writer(str(folder.path / "tensorboard"), purge_step=position.step + 1)
+                )
+            self.began, saved_at = time.monotonic() - position.seconds, position.seconds
+            done = self.schedule.fraction(position.step, position.seconds)
+            while done < 1:
+                row = self._step(stream)
+                self._record("train", folder.steps, row)
+                before, done = done, self.schedule.fraction(position.step, position.seconds)
+                update(
+                    done,
+                    f"step {position.step}, loss {row['loss']:.4f}, "
+                    f"{row['samples_per_second']:.1f} samples/s, {row['waiting_share']:.0%} waiting for data",
+                )
+                validate = int(before * self.settings.validations) < int(done * self.settings.validations)
+                overdue = position.seconds - saved_at >= 60 * self.settings.checkpoint_minutes
+                if validate or overdue:
+                    self._save_state()
+                    saved_at = position.seconds
+                if validate and done < 1:
+                    self._validate()
+            self._validate()
+        if not self.world.once(folder.model.exists):
+            raise RunError("no validation loss was finite: lower training.learning_rate")
+
+    def _batches(self) -> Generator[Batch, None, None]:
+        config, settings, data, world = self.config, self.settings, self.data, self.world
+        starts = data.starts(config, "train")
+        samples = Samples(
+            data.observations,
+            data.guidance,
+            config.grid,
+            starts,
+            config.model.timestep,
+            settings.crop,
+            settings.seed,
+        )
+        share = RankShare(samples, settings.batch_size, world.rank, world.size, self.position.step)
+        loader, workers = choose_loader(settings.loader), settings.workers
+        if workers is None:  # On a CPU, the network needs the cores more.
+            workers = min(world.cores - 1, 6) if self.device.type == "cuda" else 0
+        log.info(
+            "training %s (%.2f M parameters) on %d pairs from %d frames: DeepSpeed in %s on %d x %s, "
+            "batch %d as %d x %d a rank, %s loader with %d workers",
+            config.model.name,
+            sum(weight.numel() for weight in self.stepper.parameters()) / 1e6,
+            starts.size,
+            data.frames["train"].size,
+            self.precision,
+            world.size,
+            self.device.type,
+            settings.batch_size,
+            self.engine.accumulation,
+            self.engine.micro_batch_size,
+            "DALI" if loader == "dali" else loader,
+            workers,
+        )
+        return batches(share, self.engine.micro_batch_size, loader, workers, self.device)
+
+    def _step(self, stream: Iterator[Batch]) -> dict[str, float]:
+        """One optimizer step."""
+        position, engine, began = self.position, self.engine, time.monotonic()
+        rate = self.schedule.learning_rate(position.step, position.seconds)
+        engine.set_learning_rate(rate)
+        total, waiting = torch.zeros((), device=self.device), 0.0
+        for _ in range(engine.accumulation):
+            asked = time.monotonic()
+            batch = next(stream)
+            waiting += time.monotonic() - asked
+            loss = self._loss(batch)
+            engine.learn(loss)
+            total += loss.detach()
+        self.stepper.network.power_iteration()
+
+        # One clock for all ranks, so that they follow one schedule and stop together.
+        own = (total.item() / engine.accumulation, waiting, time.monotonic() - self.began)
+        losses, waits, clocks = zip(*self.world.gather(own), strict=True)
+        position.step, position.seconds = position.step + 1, clocks[0]
+        mean_loss, norm = sum(losses) / len(losses), engine.gradient_norm
+        self.skipped = 0 if math.isfinite(mean_loss + norm) else self.skipped + 1
+        if self.skipped > (MAX_FP16_SKIPS if self.precision == "fp16" else 0):
+            raise RunError(
+                f"the loss or its gradient is not finite at step {position.step}. The saved "
+                "models are untouched; try a lower training.learning_rate under another model.name."
+            )
+        elapsed = time.monotonic() - began
+        return {
+            "loss": mean_loss,
+            "learning_rate": rate,
+            "gradient_norm": norm,
+            "epoch": position.step * self.settings.batch_size / self.schedule.pairs,
+            "seconds": position.seconds,
+            "samples_per_second": self.settings.batch_size / elapsed,
+            "waiting_share": min(max(waits) / elapsed, 1.0),
+        }
+
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        stepper, grid, crop = self.stepper, self.config.grid, self.settings.crop
+        shape = window_shape(grid, crop)
+        forcing = stepper.forcing(nearest_hour(batch.times), batch.guidance, self.feed, batch.corners, shape)
+        prediction = self.engine.predict(batch.frames[:, 0], forcing, batch.times)
+        weights = grid.area_weights[None]
+        if crop:
+            weights = grid.padded().area_weights[batch.corners[:, :1] + np.arange(shape[0])]
+        return weighted_mse(prediction, stepper.scale(batch.frames[:, 1]), stepper.on_device(weights)).mean()
+
+    def _validate(self) -> None:
+        losses = self.validation.run(self.stepper, self.precision, self.world)
+        step = self.position.step
+
+        def keep_if_best() -> None:
+            best = losses["loss"] < self.folder.best_loss()
+            if best:
+                notes = {"step": step, "validation_loss": losses["loss"]}
+                checkpoint.save(self.folder.model, self.stepper, notes)
+            # Last, since this row is what marks a run at its limit as finished.
+            self._record("validation", self.folder.validations, losses)
+            log.info(
+                "step %d: validation loss %.4f, over a rollout %.4f%s",
+                step,
+                *losses.values(),
+                " (best so far)" if best else "",
+            )
+
+        self.world.once(keep_if_best)
+
+    def _save_state(self) -> None:
+        tensors, self.position.loss_scale = self.engine.state()
+        self.world.once(
+            lambda: checkpoint.save(self.folder.resume, self.stepper, asdict(self.position), tensors)
+        )
+
+    def _record(self, group: str, table: Table, values: dict[str, float]) -> None:
+        if self.world.rank == 0:
+            table.append({"step": self.position.step, "job": self.position.job} | values)
+            for name, value in values.items():
+                self.board.add_scalar(f"{group}/{name}", value, self.position.step)

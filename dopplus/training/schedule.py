@@ -1,0 +1,32 @@
+"""How far a run has come, and the learning rate there."""
+
+import math
+from dataclasses import dataclass
+
+from dopplus.config.schema import Training
+
+
+@dataclass(frozen=True)
+class Schedule:
+    settings: Training
+    pairs: int
+
+    def fraction(self, step: float, seconds: float) -> float:
+        """The share done of whichever limit is nearest: epochs, steps or minutes."""
+        settings = self.settings
+        shares = (
+            step / math.ceil(settings.epochs * self.pairs / settings.batch_size) if settings.epochs else 0,
+            step / settings.max_steps if settings.max_steps else 0,
+            seconds / 60 / settings.max_minutes if settings.max_minutes else 0,
+        )
+        return min(max(shares), 1.0)
+
+    def learning_rate(self, step: int, seconds: float) -> float:
+        """For the step after `step` finished ones: a linear warm-up, and cosines with restarts."""
+        settings = self.settings
+        phase = self.fraction(step, seconds) * settings.cycles % 1
+        span = settings.learning_rate - settings.final_learning_rate
+        rate = settings.final_learning_rate + span * (1 + math.cos(math.pi * phase)) / 2
+        if not settings.warmup:
+            return rate
+        return rate * min(1.0, self.fraction(step + 1, seconds) / settings.warmup)
