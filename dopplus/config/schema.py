@@ -17,6 +17,7 @@ from pydantic import (
 from dopplus.config.values import Band, Distinct, Duration, Instant, Location, Name, Section
 from dopplus.core.channels import band_name
 from dopplus.core.errors import InputError
+from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
 from dopplus.core.times import HOUR, MINUTE, Time, Times
 
@@ -182,6 +183,7 @@ class Score(Section):
 
 
 class Config(Section):
+    description: str = ""
     workdir: Location
     archive: Location | None = None
     grid: Grid
@@ -201,6 +203,11 @@ class Config(Section):
     @property
     def model_dir(self) -> Path:
         return self.workdir / "models" / self.model.name
+
+    @property
+    def forecast_model(self) -> Path:
+        chosen = self.for_forecasting().checkpoint
+        return model_file(chosen) if chosen else self.model_dir / MODEL_FILE
 
     @property
     def forecasts_dir(self) -> Path:

@@ -35,8 +35,8 @@ def _whole_minute(value: object) -> times.Time:
     return time
 
 
-def _folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+ -]{0,99}", name) or name == "persistence":
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w.+ -]{0,99}", name) or name == "persistence":
         raise ValueError(
             f"{name!r} cannot name a model: start with a letter or digit, go on with those or "
             "'_.+ -', and leave 'persistence' to the baseline"
@@ -52,7 +52,7 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 Distinct = AfterValidator(_distinct)
 Location = Annotated[Path, AfterValidator(_expand)]
-Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_folder_name)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
 Instant = Annotated[times.Time, PlainValidator(_whole_minute), PlainSerializer(times.show)]
 Duration = Annotated[
     times.Span,

@@ -10,6 +10,13 @@ from pathlib import Path
 
 from dopplus.core.errors import InputError
 
+MODEL_FILE = "model.safetensors"
+
+
+def model_file(path: Path) -> Path:
+    """A model is named by its folder or by its file."""
+    return path / MODEL_FILE if path.is_dir() else path
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:

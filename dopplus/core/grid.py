@@ -82,6 +82,12 @@ class Grid(BaseModel):
         rows, columns = (margins(size, round_up(size, HALO_MULTIPLE)) for size in self.shape)
         return rows, columns
 
+    @property
+    def interior(self) -> tuple[slice, slice]:
+        """Where this grid lies in the padded one."""
+        (south, _), (west, _) = self.halo
+        return slice(south, south + self.shape[0]), slice(west, west + self.shape[1])
+
     def padded(self) -> "Grid":
         """The grid of guidance and terrain: 1024 x 960 for the paper's 1003 x 923."""
         (south, north), (west, east) = self.halo

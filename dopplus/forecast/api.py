@@ -13,7 +13,7 @@ from dopplus.core.times import Time, Times, guidance_hours, parse_span, parse_ti
 from dopplus.data.dataset import channel_attributes
 from dopplus.data.forecasts import DIMENSIONS
 from dopplus.forecast.model import LoadedModel, check_members
-from dopplus.model.checkpoint import model_file
+from dopplus.core.files import model_file
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.sources.netcdf import NativeCut, standardise

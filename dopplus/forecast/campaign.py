@@ -18,36 +18,26 @@ from dopplus.data.forecasts import forecast_path, open_forecast, packing, write_
 from dopplus.data.store import Store
 from dopplus.forecast.model import LoadedModel, check_members
 from dopplus.model.card import ModelCard
-from dopplus.model.checkpoint import MODEL_FILE, model_file, read_header
+from dopplus.model.checkpoint import read_header
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.parallel.device import choose_device, choose_precision
 
 
-def model_path(config: Config) -> Path:
-    chosen = config.for_forecasting().checkpoint
-    return model_file(chosen) if chosen else config.model_dir / MODEL_FILE
-
-
-def timestep(config: Config) -> Span:
-    """Of the model that will forecast."""
-    if config.forecast and config.forecast.checkpoint:
-        return read_header(model_path(config)).card.timestep
-    return config.model.timestep
-
-
 def check(config: Config, world: World) -> None:
     """Raise now whatever error the settings or the machine would cause later."""
-    settings = config.for_forecasting()
+    settings, timestep = config.for_forecasting(), config.model.timestep
     check_members(settings.members)
-    leads(settings.length, timestep(config))
     choose_device(settings.device, world)
     if settings.checkpoint:
-        _check_fit(config, read_header(model_path(config)).card)
+        card = read_header(config.forecast_model).card
+        _check_fit(config, card)
+        timestep = card.timestep
+    leads(settings.length, timestep)
 
 
 def _check_fit(config: Config, card: ModelCard) -> None:
-    path = model_path(config)
+    path = config.forecast_model
     if card.grid != config.grid:
         raise InputError(f"{path} is for the grid {card.grid!r}, not {config.grid!r}")
     offered = config.observations.channels + (config.guidance.channels if config.guidance else ())
@@ -55,9 +45,9 @@ def _check_fit(config: Config, card: ModelCard) -> None:
         raise InputError(f"{path} needs {some_of(lacking)}, which the settings do not provide")
 
 
-def check_inputs(config: Config, guided: bool, step: Span) -> None:
+def check_inputs(config: Config, step: Span) -> None:
     """Refuse a campaign that could not finish with what the archive holds."""
-    inputs = _Inputs(config, guided, step)
+    inputs = Inputs(config, config.guidance is not None, step)
     if problems := [p for start in config.for_forecasting().starts if (p := inputs.problem(start))]:
         raise InputError(_failures(problems))
 
@@ -69,7 +59,7 @@ def _failures(problems: list[str]) -> str:
     )
 
 
-class _Inputs:
+class Inputs:
     def __init__(self, config: Config, guided: bool, step: Span) -> None:
         self.length, self.timestep = config.for_forecasting().length, step
         self.observations = open_part(config, "observations")
@@ -104,11 +94,11 @@ def run_campaign(config: Config, world: World) -> None:
     """Make every forecast that is absent or out of date. One that fails does not stop the rest."""
     settings, folder = config.for_forecasting(), config.forecasts_dir / config.model.name
 
-    def survey() -> tuple[_Inputs, dict[Time, str], list[str]]:
+    def survey() -> tuple[Inputs, dict[Time, str], list[str]]:
         check(config, world)
-        card, identity, _ = read_header(model_path(config))
+        card, identity, _ = read_header(config.forecast_model)
         _check_fit(config, card)
-        inputs = _Inputs(config, bool(card.guidance), card.timestep)
+        inputs = Inputs(config, bool(card.guidance), card.timestep)
         precision = choose_precision(settings.precision, choose_device(settings.device, world))
         due, problems = {}, []
         for start in settings.starts:
@@ -127,7 +117,7 @@ def run_campaign(config: Config, world: World) -> None:
     def forecast_own_starts() -> list[str]:
         own, failures = world.share(list(due)), []
         if own:
-            model = LoadedModel(model_path(config), settings.device, settings.precision, world)
+            model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
         for start in track(own, f"infer {config.model.name}"):
             try:
                 write_one(model, inputs, start, forecast_path(folder, start), due[start])
@@ -147,7 +137,7 @@ def run_campaign(config: Config, world: World) -> None:
     world.once(conclude)
 
 
-def write_one(model: LoadedModel, inputs: _Inputs, start: Time, path: Path, made_from: str) -> None:
+def write_one(model: LoadedModel, inputs: Inputs, start: Time, path: Path, made_from: str) -> None:
     card, guidance = model.card, inputs.guidance
     feed = None
     if guidance:

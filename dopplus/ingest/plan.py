@@ -95,6 +95,21 @@ def plan(config: Config, forecast_timestep: Span) -> dict[Part, PartPlan]:
     return plans
 
 
+def check_starts(config: Config, observations: PartPlan) -> None:
+    """Refuse a campaign that has a start time without a scan."""
+    if (lacking := np.setdiff1d(config.for_forecasting().starts, observations.expected)).size:
+        raise InputError(
+            f"forecast needs observations for {_explained(lacking, observations.source)}, but "
+            f"{_describe(observations.source, config.observations.path)}. List start times to go "
+            "without under forecast.skip."
+        )
+
+
+def _explained(times: Times, source: Source) -> str:
+    why = source.listing.incomplete
+    return some_of((show(time) + (f" ({why[time]})" if time in why else "") for time in times), 3)
+
+
 def _is_wanted(config: Config, timestep: Span, times: Times) -> np.ndarray:
     """Without periods, everything. With them, the periods and what the forecasts need."""
     if config.periods is None:
@@ -131,9 +146,7 @@ def _check_guidance(config: Config, source: Source, hours: Times, purpose: str, 
         if listed.size:
             need = need[(need < listed[0]) | (need > listed[-1])]
     if (lacking := np.setdiff1d(need, hours)).size:
-        why = source.listing.incomplete
-        named = (show(hour) + (f" ({why[hour]})" if hour in why else "") for hour in lacking)
         raise InputError(
-            f"{purpose} needs guidance for {some_of(named, 3)}, but "
+            f"{purpose} needs guidance for {_explained(lacking, source)}, but "
             f"{_describe(source, config.guidance.path)}"
         )

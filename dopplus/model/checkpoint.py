@@ -20,7 +20,6 @@ from dopplus.model.network import WXFormer
 from dopplus.model.stepper import Stepper
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
 EXTRA = "extra."
 
 
@@ -28,11 +27,6 @@ class Header(NamedTuple):
     card: ModelCard
     identity: str  # Changes with the weights or the card.
     notes: dict[str, Any]
-
-
-def model_file(path: Path) -> Path:
-    """A model is named by its folder or by its file."""
-    return path / MODEL_FILE if path.is_dir() else path
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

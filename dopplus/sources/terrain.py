@@ -20,8 +20,6 @@ _METRES_PER_UNIT = {
     **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), 1.0),
     **dict.fromkeys(("m**2 s**-2", "m2 s-2"), 1 / GRAVITY),
 }
-# Sea in ERA5's orography ripples around zero, so its sign does not mark land.
-_NO_COAST = "is a geopotential, which does not show the coast: set terrain.land_mask too"
 
 
 class Statics:
@@ -45,8 +43,9 @@ class Statics:
             units = elevation.attrs.get("units", "m")
             if units not in _METRES_PER_UNIT:
                 raise ValueError(f"its units are {units}, not metres or geopotential")
+            # Sea in ERA5's orography ripples around zero, so its sign does not mark land.
             if mask_path is None and _METRES_PER_UNIT[units] != 1:
-                raise InputError(f"it {_NO_COAST}")
+                raise ValueError("a geopotential does not show the coast: set terrain.land_mask too")
             # The air sits on the sea's surface, not on its floor.
             metres = self._means(elevation, lambda z: z.clip(min=0)) * _METRES_PER_UNIT[units]
             if mask_path is None:
@@ -60,9 +59,7 @@ class Statics:
     def _means(self, field: xr.DataArray, convert: Callable[[Floats], np.ndarray]) -> Floats:
         """Cell means on the padded grid. Where the file stops short, the halo repeats its edge."""
         means = CellMeans(field.lat.values, field.lon.values, self.grid.padded())
-        (south, _), (west, _) = self.grid.halo
-        rows, columns = self.grid.shape
-        if not means.covered[south : south + rows, west : west + columns].all():
+        if not means.covered[self.grid.interior].all():
             raise ValueError(f"it does not cover the grid, {self.grid}")
         means.covered[:] = True
         pixels = field[means.rows.span, means.columns.span].values

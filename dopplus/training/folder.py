@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dopplus.core.errors import InputError
-from dopplus.core.files import differences, write_text
+from dopplus.core.files import MODEL_FILE, differences, write_text
 from dopplus.model import checkpoint
 
 STEP_COLUMNS = (
@@ -53,7 +53,7 @@ class Table:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model, self.resume = path / checkpoint.MODEL_FILE, path / "resume.safetensors"
+        self.model, self.resume = path / MODEL_FILE, path / "resume.safetensors"
         self.steps = Table(path / "steps.csv", STEP_COLUMNS)
         self.validations = Table(path / "validation.csv", VALIDATION_COLUMNS)
 

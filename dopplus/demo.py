@@ -1,0 +1,50 @@
+"""`dopplus demo`: a generated world through the whole path, for DOP+ and DOP."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from dopplus import report, run, score
+from dopplus.cli import run_as_module
+from dopplus.config import Config, load_config
+from dopplus.core.files import shipped
+from dopplus.data.scores import read_scores
+from dopplus.figures.report import headline, lead_label
+from dopplus.generated import write_world
+from dopplus.parallel import World
+
+
+def execute(folder: str, overrides: Sequence[str], world: World) -> None:
+    if "=" in folder and "/" not in folder.partition("=")[0]:  # An override, and no folder.
+        folder, overrides = "runs/demo", [folder, *overrides]
+    dop_plus, dop = world.once(lambda: configs(Path(folder), overrides))
+    write_world(dop_plus, world)
+    for config in (dop_plus, dop):
+        run.make_forecasts(config, world)
+    score.execute(dop_plus, world)
+    report.execute(dop_plus, world)
+    if world.rank == 0:
+        errors = headline(read_scores(dop_plus.scores_dir)).mae
+        table = errors.to_pandas().rename(columns=lead_label).rename_axis(index=None, columns=None)
+        print(f"\nMean absolute error of {errors.channel.item()} on generated data:\n{table.round(2)}")
+        print(f"\nThe report is {dop_plus.workdir / 'report' / 'index.html'}")
+
+
+def configs(folder: Path, overrides: Sequence[str]) -> tuple[Config, Config]:
+    """The raw files always go under `folder`, so no override can aim them at real data."""
+    places = {
+        "workdir": folder,
+        "observations.path": folder / "raw" / "abi",
+        "guidance.path": folder / "raw" / "era5",
+        "terrain.path": folder / "raw" / "elevation.nc",
+    }
+    paths = [f"{key}={json.dumps(str(path), ensure_ascii=False)}" for key, path in places.items()]
+    dop_plus, dop = (
+        load_config(shipped("yaml/demo.yaml"), [*overrides, *paths, *own])
+        for own in (["model.name=dop_plus"], ["model.name=dop", "guidance=null"])
+    )
+    return dop_plus, dop
+
+
+if __name__ == "__main__":
+    run_as_module("demo")

@@ -1,0 +1,14 @@
+"""`dopplus infer`: a campaign of forecasts."""
+
+from dopplus.cli import run_as_module
+from dopplus.config import Config
+from dopplus.parallel import World
+from dopplus.forecast.campaign import run_campaign
+
+
+def execute(config: Config, world: World) -> None:
+    run_campaign(config, world)
+
+
+if __name__ == "__main__":
+    run_as_module("infer")

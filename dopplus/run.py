@@ -1,0 +1,36 @@
+"""`dopplus run`: every stage in turn, skipping what is done."""
+
+from dopplus.cli import run_as_module
+from dopplus.config import Config
+from dopplus.parallel import World
+from dopplus import infer, prepare, report, score, train
+from dopplus.forecast import campaign
+from dopplus.ingest.plan import check_starts, plan
+from dopplus.ingest.shards import ingest
+from dopplus.training import loop
+
+
+def execute(config: Config, world: World) -> None:
+    make_forecasts(config, world)
+    score.execute(config, world)
+    report.execute(config, world)
+
+
+def make_forecasts(config: Config, world: World) -> None:
+    """Prepare, train and infer, with each check as early as it can be made."""
+    trains = world.once(config.for_forecasting).checkpoint is None
+    world.each(lambda: campaign.check(config, world))
+    if trains:
+        world.each(lambda: loop.check(config, world))
+    timestep = prepare.forecast_timestep(config)
+    plans = world.once(lambda: plan(config, timestep))
+    world.once(lambda: check_starts(config, plans["observations"]))
+    ingest(config, plans, world)
+    world.once(lambda: campaign.check_inputs(config, timestep))
+    if trains:
+        train.execute(config, world)
+    infer.execute(config, world)
+
+
+if __name__ == "__main__":
+    run_as_module("run")

@@ -1,0 +1,14 @@
+"""`dopplus score`: verify every forecast in the workdir."""
+
+from dopplus.cli import run_as_module
+from dopplus.config import Config
+from dopplus.parallel import World
+from dopplus.verify.scoring import score
+
+
+def execute(config: Config, world: World) -> None:
+    score(config, world)
+
+
+if __name__ == "__main__":
+    run_as_module("score")

@@ -1,0 +1,104 @@
+"""Run the full-size DOP+ through every stage on a generated full disk, and time each stage.
+
+The model trains for a few steps only, so its forecasts show cost, not skill.
+"""
+
+import argparse
+import resource
+import shutil
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dopplus import prepare, train
+from dopplus.config import Config, load_config
+from dopplus.core.files import shipped
+from dopplus.core.progress import log, start_logging
+from dopplus.core.times import MINUTE
+from dopplus.data.forecasts import forecast_path
+from dopplus.forecast.campaign import Inputs, write_one
+from dopplus.forecast.model import LoadedModel
+from dopplus.generated import write_world
+from dopplus.parallel import World, current_world
+from dopplus.training.folder import RunFolder
+
+
+def configure(folder: Path, overrides: list[str]) -> Config:
+    on_gpu = torch.cuda.is_available()
+    settings = [
+        f"workdir={folder}",
+        f"observations.path={folder}/raw/abi",
+        "observations.scene=null",
+        f"guidance.path={folder}/raw/era5",
+        f"terrain={{path: {folder}/raw/elevation.nc}}",
+        "terrain.land_mask=null",
+        "periods={train: [2022-07-01T17:00, 2022-07-01T17:10], "
+        "validation: [2022-07-01T17:20, 2022-07-01T17:30]}",
+        f"forecast={{start: 2022-07-01T17:30, end: null, length: {'12h' if on_gpu else '2h'}}}",
+        "training={epochs: null, validations: 1, cycles: 1, learning_rate: 1e-4}",
+        "training={max_steps: 24, batch_size: 4}" if on_gpu else "training={max_steps: 2, batch_size: 1}",
+    ]
+    return load_config(shipped("yaml/dop_plus.yaml"), settings + overrides)
+
+
+@contextmanager
+def timed(title: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    log.info("== %s: %.2f s (process peak so far %.1f GB)", title, time.perf_counter() - began, peak)
+
+
+def generate(config: Config, world: World) -> None:
+    write_world(config, world, config.periods.train[0] + 10 * MINUTE * np.arange(4))
+
+
+def time_training(config: Config, world: World) -> None:
+    world.once(lambda: shutil.rmtree(config.model_dir, ignore_errors=True))
+    train.execute(config, world)
+    rows = RunFolder(config.model_dir).steps.rows()
+    warm = rows[len(rows) // 2 :]
+    rate, waiting = (
+        statistics.median(float(row[column]) for row in warm)
+        for column in ("samples_per_second", "waiting_share")
+    )
+    log.info("== training: %.2f samples/s, %.0f%% waiting for data", rate, 100 * waiting)
+
+
+def time_forecast(config: Config, world: World) -> None:
+    settings = config.forecast
+    with timed("load the model"):
+        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
+    inputs = Inputs(config, guided=True, step=model.card.timestep)
+    path = forecast_path(config.forecasts_dir / config.model.name, settings.start)
+    steps = settings.length // model.card.timestep
+    for attempt in ("first", "warm", "warm") if model.device.type == "cuda" else ("first",):
+        with timed(f"{attempt} forecast of {steps} steps in {model.precision}, file written"):
+            write_one(model, inputs, settings.start, path, "")
+    log.info("== forecast file: %.0f MB", path.stat().st_size / 1e6)
+
+
+STAGES = {"generate": generate, "prepare": prepare.execute, "train": time_training, "infer": time_forecast}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a scratch folder with 5 GB free")
+    parser.add_argument("overrides", nargs="*", metavar="key.path=value")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
+    options = parser.parse_args()
+    world = current_world()
+    start_logging(world.rank)
+    config = configure(options.folder, options.overrides)
+    for stage in options.stages:
+        with timed(stage):
+            STAGES[stage](config, world)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+# A small model on one week of real clouds, sized for two CPU cores.
+# docs/data.md says how to get the merged IR and elevation files.
+workdir: runs/caribbean
+grid: {south: -9.95, north: 19.95, west: -89.95, east: -60.05, step: 0.1}
+observations: {source: mergir, path: data/clouds}
+guidance: null
+terrain: {path: data/etopo5_caribbean.nc}
+periods:
+  train: [2019-12-25T00:00, 2019-12-29T11:30]
+  validation: [2019-12-29T12:00, 2019-12-29T23:30]
+model:
+  name: nowcast
+  timestep: 30min
+  predict: change
+  widths: [48, 48, 48, 48]
+  depths: [1, 1, 1, 1]
+  head_size: 16
+  short_window: 4
+  # Long windows span the image, so their reach would differ between a crop and the whole grid.
+  long_windows: [1, 1, 1, 1]
+  first_kernels: [4, 8, 16]
+  spectral_norm: false
+training:
+  max_minutes: 30
+  seed: 0
+  batch_size: 8
+  micro_batch_size: 8
+  crop: 96
+  learning_rate: 2e-3
+  rollout_samples: 4
+forecast: {start: 2019-12-30T01:00, end: 2019-12-31T16:00, every: 3h, length: 6h}
