@@ -27,9 +27,14 @@ class _Loader(yaml.BaseLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
+        mark = self.peek_event().start_mark
         if self.depth > MAX_DEPTH:
-            mark = self.peek_event().start_mark
             raise yaml.MarkedYAMLError(problem=f"nested over {MAX_DEPTH} deep", problem_mark=mark)
+        if self.check_event(yaml.AliasEvent):
+            # Aliases of collections nest without limit, and can grow exponentially.
+            if not isinstance(self.anchors.get(self.peek_event().anchor), yaml.ScalarNode):
+                problem = "aliases (*name) may stand only for single values; use 'extends' for more"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node

@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import pytest
+
+from dopplus.config import load_config
+from dopplus.config.loading import _known_keys
+from dopplus.config.schema import Config
+from dopplus.core.errors import InputError
+from dopplus.core.files import shipped
+from dopplus.core.times import HOUR, Time
+
+CARIBBEAN = shipped("yaml/caribbean.yaml")
+
+
+def test_dop_is_dop_plus_without_guidance():
+    plus, pure = (load_config(shipped(f"yaml/{name}.yaml")) for name in ("dop_plus", "dop"))
+    assert (len(plus.guidance.channels), pure.guidance) == (51, None)
+    assert plus.guidance.channels[:2] + plus.guidance.channels[43:46] == (
+        *("U_ml70", "U_ml80", "Q_ml137", "SP", "t2m"),
+    )
+    assert pure.model.model_copy(update={"name": "dop_plus"}) == plus.model
+    assert pure.training.batch_size == 128
+
+
+def test_the_caribbean_campaign_has_14_starts():
+    starts = load_config(CARIBBEAN).forecast.starts
+    assert (starts.size, starts[0], starts[1] - starts[0]) == (14, Time("2019-12-30T01"), 3 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("training.learning_rate=1e-3", "training.learning_rate=0.001"),
+        ("training.max_steps=010", "training.max_steps=10"),
+        ("forecast.start=2019-12-30 02:00:00+01:00", "forecast.start=2019-12-30T01:00"),
+        ("model.timestep=PT30M", "model.timestep=30min"),
+        ("observations.bands=[C08, '13']", "observations.bands=[8,13]"),
+        ("grid={west: 270.05, east: 299.95}", "grid.west=-89.95"),
+        ("workdir=$HOME/x", "workdir=~/x"),
+    ],
+)
+def test_values_as_people_type_them(typed, clean):
+    assert load_config(CARIBBEAN, [typed]) == load_config(CARIBBEAN, [clean])
+
+
+def test_an_override_keeps_odd_paths_as_text():
+    assert load_config(CARIBBEAN, ["workdir=run #2: a=b"]).workdir == Path("run #2: a=b")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(tmp_path, encoding):
+    path = tmp_path / "saved.yaml"
+    path.write_text(CARIBBEAN.read_text(), encoding, newline="\r\n")
+    assert load_config(path) == load_config(CARIBBEAN)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("training.max_minute=5", "did you mean 'training.max_minutes'"),
+        ("max_minutes=5", "did you mean 'training.max_minutes'"),
+        ("model.timestep=30", "model.timestep: .* with a unit"),
+        ("periods.validation=[2019-12-29T11:30, 2019-12-29T23:30]", "overlap"),
+        ("periods.train=[2019-12-26, 2019-12-25]", "ends before it starts"),
+        ("model.name=../elsewhere", "cannot name a model"),
+        ("training.max_minutes=null", "so that training ends"),
+        ("workdir=$DOPPLUS_UNSET/run", "DOPPLUS_UNSET is not set"),
+        ("grid.step=0.0001", "over 50,000,000 cells"),
+        ("training", "key.path=value"),
+    ],
+)
+def test_bad_settings_are_named(override, message):
+    with pytest.raises(InputError, match=message):
+        load_config(CARIBBEAN, [override])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("workdir: a\nworkdir: b\n", "line 2: a key is repeated"),
+        ("extends: bad.yaml\n", "extends itself"),
+        ("extends: absent.yaml\n", "absent.yaml"),
+        ("grid: " + "[" * 5000, "nested over"),
+        ("a: &a {x: 1}\nb: {c: *a}\n", "line 2: aliases"),
+        ("#" * 1_000_001, "too large"),
+        ("", "does not hold settings"),
+    ],
+    ids=range(7),
+)
+def test_bad_files_are_named(tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "bad.yaml")
+
+
+def test_every_setting_is_documented():
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    assert [key for key in _known_keys(Config) if f"`{key.rpartition('.')[2]}`" not in manual] == []

@@ -1,0 +1,82 @@
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dopplus
+from dopplus.core.errors import InputError
+from dopplus.core.times import HOUR, Time
+from dopplus.data.shard import Frame, write_shard
+from dopplus.data.store import Store
+
+NOON = Time("2022-07-01T12:00:00")
+
+
+def stored(folder, channels, frames):
+    axes = [np.arange(float(size)) for size in frames.shape[2:]]
+    store = Store.create(folder / "observations", {}, channels, *axes)
+    with write_shard(store.path_of(NOON), channels, *axes) as shard:
+        for index, values in enumerate(frames.astype(np.float32)):
+            shard.append(Frame.pack(NOON + index * HOUR, values, channels, "", "generated"))
+    return store
+
+
+@given(
+    st.integers(0, 999),
+    st.sampled_from(
+        [("C13", 150, 420, 0.0051), ("C04", -0.04, 1.3, 2e-5), ("SP", 5e4, 1.05e5, 0.5), ("Q_ml70", 0, 1e-5, 1e-10)]
+    ),
+    st.sampled_from([0, 1e-4, 1]),
+)
+def test_packing_keeps_values_and_holes(tmp_path_factory, seed, case, spread):
+    name, low, high, tolerance = case
+    random = np.random.default_rng(seed)
+    values = low + (high - low) * spread * random.random((1, 1, 9, 7))
+    values[random.random(values.shape) < 0.2] = np.nan
+    store = stored(tmp_path_factory.mktemp("archive"), [name], values)
+    np.testing.assert_allclose(store.read(NOON), values[0], rtol=0, atol=tolerance)
+
+
+def test_plain_h5py_reads_a_shard_as_documented(tmp_path):
+    values = np.random.default_rng(0).uniform(200, 300, (2, 2, 5, 6))
+    with h5py.File(stored(tmp_path, ["C08", "C13"], values).paths[0]) as file:
+        row = file["frames"][1]
+        found = file["codes"][1] * row["scale"][:, None, None] + row["offset"][:, None, None]
+    np.testing.assert_allclose(found, values[1], atol=0.0051)
+
+
+def test_moments_cover_the_chosen_times_and_band_4_is_log_normal(tmp_path):
+    random = np.random.default_rng(0)
+    values = np.stack([random.uniform(-0.01, 0.5, (3, 8, 8)), random.normal(260, 20, (3, 8, 8))], 1)
+    values[0, :, :5] = np.nan
+    moments = stored(tmp_path, ["C04", "C13"], values).moments(np.array([NOON, NOON + HOUR]))
+    for name, field in {"C04": np.log(values[:2, 0].clip(1e-3)), "C13": values[:2, 1]}.items():
+        assert moments[name] == pytest.approx((np.nanmean(field), np.nanstd(field)), rel=1e-6)
+
+
+def test_the_lazy_dataset_indexes_like_an_array(tmp_path):
+    values = np.random.default_rng(0).uniform(200, 300, (4, 1, 5, 6))
+    stored(tmp_path, ["Tb"], values)
+    lazy = dopplus.open_archive(tmp_path).Tb
+    for key in [np.s_[:], np.s_[2], np.s_[::-2, 1], np.s_[[3, 0], 1:4, ::2], np.s_[1, 2, 3], np.s_[:0]]:
+        np.testing.assert_allclose(lazy[key], values[:, 0][key], atol=0.0051)
+
+
+def test_a_damaged_shard_is_named_rather_than_misread(tmp_path):
+    store = stored(tmp_path, ["Tb"], np.random.default_rng(0).uniform(200, 300, (1, 1, 40, 40)))
+    with h5py.File(store.paths[0]) as file:
+        where = file["codes"].id.get_chunk_info(0).byte_offset
+    with store.paths[0].open("r+b") as file:
+        file.seek(where + 500)
+        file.write(b"garbled")
+    with pytest.raises(InputError, match=r"2022-07-01\.h5 is damaged"):
+        store.read(NOON)
+
+
+def test_a_later_format_is_refused(tmp_path):
+    store = stored(tmp_path, ["Tb"], np.full((1, 1, 2, 2), 250))
+    with h5py.File(store.paths[0], "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(InputError, match="format version 2"):
+        store.read(NOON)

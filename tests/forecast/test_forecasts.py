@@ -1,0 +1,123 @@
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import dopplus
+from dopplus.core.errors import InputError
+from dopplus.core.times import Time
+from dopplus.forecast.campaign import run_campaign
+from dopplus.parallel import World
+
+START = Time("2022-07-02T04:00")
+
+
+def files(config):
+    return sorted((config.forecasts_dir / config.model.name).glob("*"))
+
+
+@pytest.fixture
+def given_model(finished, on_archive):
+    return lambda *overrides: on_archive(f"forecast.checkpoint={finished.model_dir}", *overrides)
+
+
+@pytest.fixture
+def inputs(finished):
+    observations = dopplus.open_archive(finished.archive_dir).sel(time=slice(None, START))
+    return observations, dopplus.open_archive(finished.archive_dir, "guidance")
+
+
+@pytest.fixture
+def model(finished, tmp_path):
+    """From a lone copy of the file."""
+    return dopplus.load(shutil.copy(finished.forecast_model, tmp_path), precision="fp32")
+
+
+def test_a_campaigns_files_concatenate_as_cf(finished):
+    assert [path.name for path in files(finished)] == [f"20220702T0{h}00.nc" for h in (3, 4, 5)]
+    opened = [xr.load_dataset(path) for path in files(finished)]
+    both = xr.concat(opened, "forecast_reference_time", data_vars="all", coords="different", compat="equals")
+    assert both.C13.dims == ("forecast_reference_time", "forecast_period", "lat", "lon")
+    assert both.forecast_period[0] == np.timedelta64(20, "m")
+    assert (both.time == both.forecast_reference_time + both.forecast_period).all()
+    assert [both[name].units for name in ("C04", "C13", "lat", "lon")] == [
+        *("1", "K", "degrees_north", "degrees_east"),
+    ]
+    assert (both.lat.diff("lat") > 0).all()
+
+
+def test_python_and_the_campaign_give_the_same_forecast(finished, model, inputs):
+    found, stored = model.forecast(*inputs, length="2h"), xr.load_dataset(files(finished)[1])
+    xr.testing.assert_allclose(found[["C13"]], stored[["C13"]], rtol=0, atol=0.0051)
+    xr.testing.assert_allclose(found[["C04"]], stored[["C04"]], rtol=0, atol=2e-5)
+
+
+def test_the_orientation_of_the_inputs_does_not_matter(model, inputs):
+    def turned(dataset):
+        dataset = dataset.isel(lat=slice(None, None, -1), time=slice(None, None, -1))
+        dataset = dataset.assign_coords(lon=dataset.lon % 360).transpose("lon", "time", "lat")
+        return dataset.rename(lat="latitude", lon="longitude")
+
+    expected = model.forecast(*inputs, length="1h")
+    xr.testing.assert_allclose(model.forecast(*map(turned, inputs), length="1h"), expected)
+    one_frame = inputs[0].isel(time=-1)
+    xr.testing.assert_allclose(model.forecast(one_frame, inputs[1], length="1h"), expected)
+
+
+def test_a_start_with_a_hole_gives_a_finite_forecast_that_records_it(model, inputs):
+    forecast = model.forecast(inputs[0].where(inputs[0].lat > 10.8), inputs[1], length="1h")
+    assert np.isfinite(forecast.to_dataarray()).all()
+    assert forecast.missing_share_at_start == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda o, g: (o.where(o.lat > 11.2), g), "30.0% of C04 is missing at 2022-07-02T04:00"),
+        (lambda o, g: (o.assign(C13=o.C13 - 273.15), g), "C13 lies outside"),
+        (lambda o, g: (o.assign_coords(lat=o.lat + 0.04), g), "not on the model's grid"),
+        (lambda o, g: (o.drop_vars("C04"), g), "needs C04"),
+        (lambda o, g: (o, None), "needs guidance"),
+        (lambda o, g: (o, g.sel(time=slice(None, START))), "guidance lacks 2022-07-02T05:00"),
+        (lambda o, g: (o, g.assign(SP=g.SP.where(g.lat != 12))), "missing values in SP"),
+    ],
+)
+def test_unfit_inputs_are_named(model, inputs, spoil, message):
+    with pytest.raises(InputError, match=message):
+        model.forecast(*spoil(*inputs), length="1h")
+
+
+def test_two_ranks_make_the_same_files(launch, tiny_yaml, finished, given_model):
+    config = given_model()
+    places = [f"workdir={config.workdir}", f"archive={config.archive}", f"forecast.checkpoint={finished.model_dir}"]
+    result = launch("-m", "dopplus.infer", tiny_yaml, *places, ranks=2)
+    assert result.returncode == 0, result.stderr
+    for found, expected in zip(files(config), files(finished), strict=True):
+        xr.testing.assert_allclose(xr.load_dataset(found), xr.load_dataset(expected), atol=0.011)
+
+
+def test_only_absent_damaged_or_outdated_forecasts_are_made_again(given_model):
+    config = given_model()
+    run_campaign(config, World())
+    kept, damaged, absent = files(config)
+    before = kept.stat().st_mtime_ns
+    damaged.write_bytes(damaged.read_bytes()[:1000])
+    absent.unlink()
+    run_campaign(config, World())
+    assert kept.stat().st_mtime_ns == before
+    assert [xr.load_dataset(path).time.size for path in files(config)] == [6, 6, 6]
+    run_campaign(given_model("forecast.length=1h"), World())
+    assert [xr.load_dataset(path).time.size for path in files(config)] == [3, 3, 3]
+
+
+def test_a_start_without_inputs_is_named_while_the_others_finish(given_model):
+    config = given_model("forecast.end=2022-07-02T06:00")
+    with pytest.raises(InputError, match="from 2022-07-02T06:00, guidance for 2022-07-02T08:00"):
+        run_campaign(config, World())
+    assert len(files(config)) == 3
+
+
+def test_a_model_for_another_grid_is_refused(given_model):
+    with pytest.raises(InputError, match="is for the grid"):
+        run_campaign(given_model("grid.north=12.95"), World())

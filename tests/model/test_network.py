@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from dopplus.core.errors import InputError
+from dopplus.model import Architecture, WXFormer, from_credit
+from dopplus.model.layers import Conv
+from dopplus.model.losses import weighted_mse
+
+SMALL = Architecture(
+    observed_channels=2,
+    guidance_channels=3,
+    widths=(16, 32, 16, 8),
+    depths=(1, 1, 1, 1),
+    head_size=8,
+    short_windows=(4, 4, 2, 2),
+    long_windows=(4, 2, 2, 1),
+)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def inputs(rows, columns, halo=0):
+    torch.manual_seed(0)
+    guidance = torch.randn(2, 3, rows + halo, columns + halo)
+    return torch.randn(2, 2, rows, columns), guidance, torch.tensor([-1200.0, 1800.0])
+
+
+@pytest.fixture
+def reference(real_data):
+    folder = real_data / "network"
+    case = {name: torch.from_numpy(values) for name, values in np.load(folder / "case.npz").items()}
+    return folder, (case["abi"], case["guidance"], case["offset_seconds"]), case["output"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("form", ["plain", "no_grad", "tuned", "hourly"])
+def test_the_authors_output_is_reproduced(reference, form, device):
+    folder, arguments, expected = reference
+    network = from_credit(folder / "model.yml", folder / "weights.safetensors").to(device)
+    abi, guidance, offset = (argument.to(device) for argument in arguments)
+    with torch.set_grad_enabled(form != "no_grad"), torch.backends.cudnn.flags(True, allow_tf32=False):
+        if form == "hourly":
+            output = network.for_inference("fp32").under(guidance, steps=6)(abi, offset)
+        else:
+            output = (network.for_inference("fp32") if form == "tuned" else network)(abi, guidance, offset)
+    assert (output.cpu() - expected).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bf16_is_close_and_returns_fp32(reference, device):
+    folder, arguments, expected = reference
+    network = from_credit(folder / "model.yml", folder / "weights.safetensors")
+    output = network.for_inference("bf16").to(device)(*(a.to(device) for a in arguments)).cpu()
+    assert output.dtype == torch.float32
+    assert 1e-4 < (output - expected).norm() / expected.norm() < 0.02
+
+
+def test_a_pickled_credit_checkpoint_loads(reference, tmp_path):
+    folder, arguments, expected = reference
+    weights = {f"module.{name}": value for name, value in load_file(folder / "weights.safetensors").items()}
+    torch.save({"epoch": 3, "model_state_dict": weights}, tmp_path / "checkpoint.pt")
+    output = from_credit(folder / "model.yml", tmp_path / "checkpoint.pt")(*arguments)
+    assert (output - expected).abs().max() < 1e-4
+
+
+def test_imports_that_do_not_fit_are_refused(reference, tmp_path):
+    folder, text = reference[0], (reference[0] / "model.yml").read_text()
+    (tmp_path / "deeper.yml").write_text(text.replace("[1, 2, 1, 1]", "[2, 2, 1, 1]"))
+    with pytest.raises(InputError, match=r"weights\.safetensors does not fit"):
+        from_credit(tmp_path / "deeper.yml", folder / "weights.safetensors")
+    (tmp_path / "frames.yml").write_text(text.replace("frames: 1", "frames: 2"))
+    with pytest.raises(InputError, match="frames must be 1"):
+        from_credit(tmp_path / "frames.yml")
+    torch.save({"model_state_dict": {}, "hook": print}, tmp_path / "code.pt")
+    with pytest.raises(InputError, match=r"cannot read weights from .*code\.pt"):
+        from_credit(folder / "model.yml", tmp_path / "code.pt")
+
+
+@pytest.mark.parametrize(
+    ("widths", "millions"),
+    [((128, 256, 512, 1024), 116), ((256, 512, 1024, 2048), 461), ((512, 256, 128, 64), 47)],
+)
+def test_the_papers_sizes(widths, millions):
+    with torch.device("meta"):
+        network = WXFormer(Architecture(widths=widths))
+    assert round(sum(weight.numel() for weight in network.parameters()) / 1e6) == millions
+
+
+def test_the_papers_grid_keeps_the_papers_windows():
+    assert Architecture().fitted_to([(1024, 960)]) == Architecture()
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_windows_fit_any_padded_grid_with_little_waste(rows, columns):
+    shape = np.array([rows, columns]) * 64
+    tile = Architecture().fitted_to([tuple(shape)]).tile
+    assert np.prod(np.ceil(shape / tile) * tile) <= 1.1 * np.prod(shape)
+
+
+@settings(max_examples=10)
+@given(st.integers(2, 90), st.integers(2, 90), st.integers(0, 9))
+def test_the_tuned_form_equals_the_plain_one_on_any_grid(rows, columns, halo):
+    abi, guidance, offset = inputs(rows, columns, halo)
+    network = WXFormer(SMALL)
+    expected = network(abi, guidance, offset)
+    assert expected.shape == abi.shape
+    torch.testing.assert_close(network.for_inference().under(guidance, 6)(abi, offset), expected, atol=1e-4, rtol=0)
+
+
+def test_the_tuned_form_is_independent_of_later_training():
+    network, arguments = WXFormer(SMALL), inputs(64, 64)
+    tuned, before = network.for_inference(), network(*arguments)
+    assert all(weight.requires_grad for weight in network.parameters())
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight.add_(0.1)
+    torch.testing.assert_close(tuned(*arguments), before, atol=1e-4, rtol=0)
+
+
+def test_predicting_the_change_adds_the_input():
+    arguments, state = inputs(64, 64), WXFormer(SMALL)
+    change = WXFormer(SMALL.model_copy(update={"predict_change": True}))
+    change.load_state_dict(state.state_dict())
+    torch.testing.assert_close(change(*arguments), arguments[0] + state(*arguments))
+
+
+def test_spectral_norm_moves_only_when_asked_and_converges_to_the_singular_value():
+    torch.manual_seed(0)
+    layer = Conv(4, 6, spectral_norm=True)
+    before = layer.u.clone()
+    layer(torch.randn(1, 8, 8, 4))
+    assert torch.equal(layer.u, before)
+    for _ in range(300):
+        layer.power_iteration()
+    norm = torch.linalg.matrix_norm(layer.normalised_weight().flatten(1), 2)
+    assert norm.item() == pytest.approx(1, abs=1e-4)
+
+
+def test_the_loss_weights_by_latitude_and_leaves_missing_truth_out():
+    prediction = torch.zeros(2, 1, 2, 2, requires_grad=True)
+    truth = torch.tensor([[[[1.0, torch.nan], [2.0, 2.0]]], [[[torch.nan] * 2] * 2]])
+    losses = weighted_mse(prediction, truth, torch.tensor([[1.0, 0.5]]))
+    assert losses.tolist() == [(1 + 0.5 * 4 * 2) / 2, 0]
+    losses.sum().backward()
+    assert torch.equal(prediction.grad != 0, truth.isfinite())
