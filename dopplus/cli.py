@@ -56,7 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "demo":
             module.execute(options.dir, options.overrides, world)
         else:
-            module.execute(world.once(lambda: load_config(options.config, options.overrides)), world)
+            module.execute(
+                world.once(lambda: load_config(options.config, options.overrides)), world
+            )
     except KeyboardInterrupt:
         status, shared = 130, False
     except Exception as error:

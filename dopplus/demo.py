@@ -26,7 +26,9 @@ def execute(folder: str, overrides: Sequence[str], world: World) -> None:
     if world.rank == 0:
         errors = headline(read_scores(dop_plus.scores_dir)).mae
         table = errors.to_pandas().rename(columns=lead_label).rename_axis(index=None, columns=None)
-        print(f"\nMean absolute error of {errors.channel.item()} on generated data:\n{table.round(2)}")
+        print(
+            f"\nMean absolute error of {errors.channel.item()} on generated data:\n{table.round(2)}"
+        )
         print(f"\nThe report is {dop_plus.workdir / 'report' / 'index.html'}")
 
 

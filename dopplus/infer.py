@@ -2,8 +2,8 @@
 
 from dopplus.cli import run_as_module
 from dopplus.config import Config
-from dopplus.parallel import World
 from dopplus.forecast.campaign import run_campaign
+from dopplus.parallel import World
 
 
 def execute(config: Config, world: World) -> None:

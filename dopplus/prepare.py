@@ -3,9 +3,9 @@
 from dopplus.cli import run_as_module
 from dopplus.config import Config
 from dopplus.core.times import Span
-from dopplus.parallel import World
 from dopplus.ingest.plan import plan
 from dopplus.ingest.shards import ingest
+from dopplus.parallel import World
 
 
 def execute(config: Config, world: World) -> None:

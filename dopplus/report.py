@@ -2,9 +2,9 @@
 
 from dopplus.cli import run_as_module
 from dopplus.config import Config
-from dopplus.parallel import World
 from dopplus.core.progress import log
 from dopplus.figures.report import write_report
+from dopplus.parallel import World
 
 
 def execute(config: Config, world: World) -> None:

@@ -1,12 +1,12 @@
 """`dopplus run`: every stage in turn, skipping what is done."""
 
+from dopplus import infer, prepare, report, score, train
 from dopplus.cli import run_as_module
 from dopplus.config import Config
-from dopplus.parallel import World
-from dopplus import infer, prepare, report, score, train
 from dopplus.forecast import campaign
 from dopplus.ingest.plan import check_starts, plan
 from dopplus.ingest.shards import ingest
+from dopplus.parallel import World
 from dopplus.training import loop
 
 

@@ -5,7 +5,6 @@ from dopplus.config import Config
 from dopplus.parallel import World
 
 
-
 def execute(config: Config, world: World) -> None:
     # DALI's and torch's workers import the main module again, and should not pay for torch.
     from dopplus.training.loop import train

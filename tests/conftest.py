@@ -40,7 +40,9 @@ def launch():
             prefix += ["--local-addr=127.0.0.1"]
         command = [*prefix, *map(str, arguments)]
         environment = os.environ | (env or {})
-        return subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment)
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=timeout, env=environment
+        )
 
     return launch
 

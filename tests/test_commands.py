@@ -27,7 +27,9 @@ from dopplus import cli
         ("training=null", "needs the settings 'training'"),
     ],
 )
-def test_bad_input_gives_one_message_before_any_work(tiny_yaml, tmp_path, capsys, override, message):
+def test_bad_input_gives_one_message_before_any_work(
+    tiny_yaml, tmp_path, capsys, override, message
+):
     assert cli.main(["run", str(tiny_yaml), f"workdir={tmp_path}", override]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
@@ -35,7 +37,8 @@ def test_bad_input_gives_one_message_before_any_work(tiny_yaml, tmp_path, capsys
 
 
 @pytest.mark.parametrize(
-    ("command", "advice"), [("train", "prepare"), ("infer", "train"), ("score", "prepare"), ("report", "score")]
+    ("command", "advice"),
+    [("train", "prepare"), ("infer", "train"), ("score", "prepare"), ("report", "score")],
 )
 def test_a_stage_out_of_turn_names_the_one_to_run(tiny_yaml, tmp_path, capsys, command, advice):
     assert cli.main([command, str(tiny_yaml), f"workdir={tmp_path}"]) == 2
@@ -45,7 +48,11 @@ def test_a_stage_out_of_turn_names_the_one_to_run(tiny_yaml, tmp_path, capsys, c
 def test_a_second_run_redoes_only_the_report(launch, tiny_yaml, finished):
     def modified():
         stages = ("archive", "models", "forecasts", "scores")
-        return {p: p.stat().st_mtime_ns for stage in stages for p in (finished.workdir / stage).rglob("*")}
+        return {
+            p: p.stat().st_mtime_ns
+            for stage in stages
+            for p in (finished.workdir / stage).rglob("*")
+        }
 
     before = modified()
     result = launch("-m", "dopplus", "run", tiny_yaml)
@@ -67,7 +74,9 @@ def test_a_terminal_gets_progress_bars(tiny_yaml, tmp_path):
     assert "━" in shown.decode(errors="ignore")
 
 
-def test_importing_is_light_and_forecasting_needs_no_cluster_library(launch, tiny_yaml, finished, tmp_path):
+def test_importing_is_light_and_forecasting_needs_no_cluster_library(
+    launch, tiny_yaml, finished, tmp_path
+):
     program = """
 import sys
 import dopplus
@@ -76,7 +85,11 @@ assert not {"torch", "xarray", "numpy"} & sys.modules.keys()
 sys.modules.update(dict.fromkeys(["deepspeed", "mpi4py", "nvidia.dali", "tensorboard"]))
 print([cli.main([command, *sys.argv[1:]]) for command in ("infer", "score", "report", "train")])
 """
-    places = [f"workdir={tmp_path}", f"archive={finished.archive_dir}", f"forecast.checkpoint={finished.model_dir}"]
+    places = [
+        f"workdir={tmp_path}",
+        f"archive={finished.archive_dir}",
+        f"forecast.checkpoint={finished.model_dir}",
+    ]
     result = launch("-c", program, tiny_yaml, *places)
     assert result.stdout == "[0, 0, 0, 2]\n", result.stderr
     assert "training needs deepspeed" in result.stderr

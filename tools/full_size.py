@@ -41,7 +41,9 @@ def configure(folder: Path, overrides: list[str]) -> Config:
         "validation: [2022-07-01T17:20, 2022-07-01T17:30]}",
         f"forecast={{start: 2022-07-01T17:30, end: null, length: {'12h' if on_gpu else '2h'}}}",
         "training={epochs: null, validations: 1, cycles: 1, learning_rate: 1e-4}",
-        "training={max_steps: 24, batch_size: 4}" if on_gpu else "training={max_steps: 2, batch_size: 1}",
+        "training={max_steps: 24, batch_size: 4}"
+        if on_gpu
+        else "training={max_steps: 2, batch_size: 1}",
     ]
     return load_config(shipped("yaml/dop_plus.yaml"), settings + overrides)
 
@@ -51,7 +53,9 @@ def timed(title: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    log.info("== %s: %.2f s (process peak so far %.1f GB)", title, time.perf_counter() - began, peak)
+    log.info(
+        "== %s: %.2f s (process peak so far %.1f GB)", title, time.perf_counter() - began, peak
+    )
 
 
 def generate(config: Config, world: World) -> None:
@@ -83,7 +87,12 @@ def time_forecast(config: Config, world: World) -> None:
     log.info("== forecast file: %.0f MB", path.stat().st_size / 1e6)
 
 
-STAGES = {"generate": generate, "prepare": prepare.execute, "train": time_training, "infer": time_forecast}
+STAGES = {
+    "generate": generate,
+    "prepare": prepare.execute,
+    "train": time_training,
+    "infer": time_forecast,
+}
 
 
 def main() -> None:

@@ -11,7 +11,9 @@ from dopplus.model import Architecture
 from dopplus.model.architecture import STRIDES
 
 
-def crossformer(sizes: Architecture, shape: tuple[int, int]) -> tuple[torch.nn.Module, tuple[int, ...]]:
+def crossformer(
+    sizes: Architecture, shape: tuple[int, int]
+) -> tuple[torch.nn.Module, tuple[int, ...]]:
     """The peer with the same encoder and up blocks, and the shape of one input sample."""
     # Post-processing is off, and importing it would need the rest of CREDIT's dependencies.
     sys.modules["credit.postblock.gen1"] = MagicMock()

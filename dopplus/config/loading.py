@@ -30,12 +30,12 @@ class _Loader(yaml.BaseLoader):
         mark = self.peek_event().start_mark
         if self.depth > MAX_DEPTH:
             raise yaml.MarkedYAMLError(problem=f"nested over {MAX_DEPTH} deep", problem_mark=mark)
-        if self.check_event(yaml.AliasEvent):
-            # Aliases of collections nest without limit, and can grow exponentially.
-            if not isinstance(self.anchors.get(self.peek_event().anchor), yaml.ScalarNode):
-                problem = "aliases (*name) may stand only for single values; use 'extends' for more"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+        is_alias = self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
+        # Aliases of collections nest without limit, and can grow exponentially.
+        if is_alias and not isinstance(node, yaml.ScalarNode):
+            problem = "aliases (*name) may stand only for single values; use 'extends' for more"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         self.depth -= 1
         return node
 
@@ -91,7 +91,9 @@ def _read(path: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
         return settings
     if not isinstance(base, str):
         raise InputError(f"{path}: extends must name one file")
-    return _merge(_read(path.parent / Path(base).expanduser(), (*parents, path.resolve())), settings)
+    return _merge(
+        _read(path.parent / Path(base).expanduser(), (*parents, path.resolve())), settings
+    )
 
 
 def _merge(base: Any, update: Any) -> Any:
@@ -107,7 +109,7 @@ def _parse_override(override: str) -> dict[str, Any]:
         raise InputError(f"{override!r} is not an override of the form key.path=value")
     # Only collections, quotes and null are YAML: a path may hold ' #' or ': '.
     is_yaml = re.match(r"""[\[{"']|(null|~|)$""", text)
-    value = _parse(text, repr(override)) if is_yaml else text
+    value: Any = _parse(text, repr(override)) if is_yaml else text
     for key in reversed(keys):
         value = {key: value}
     return value

@@ -35,11 +35,11 @@ SingleLevel = Annotated[str, Field(pattern=r"^(SP|t2m|[UVTQZ][1-9]\d{0,3})$")]
 class Observations(Section):
     source: Literal["abi", "mergir"]
     path: Location
-    max_missing: float = Field(0.25, ge=0, lt=1)
+    max_missing: float = Field(default=0.25, ge=0, lt=1)
     bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] = (4, 7, 8, 9, 10, 13)
     satellite: Literal["G16", "G17", "G18", "G19"] | None = None
     scene: Literal["F", "C", "M1", "M2"] | None = None
-    max_zenith: float = Field(74.0, gt=0, le=90)
+    max_zenith: float = Field(default=74.0, gt=0, le=90)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -101,7 +101,7 @@ class Model(Section):
     widths: PerStage = (128, 256, 512, 1024)
     depths: PerStage = (2, 2, 2, 2)
     head_size: PositiveInt = 32
-    short_window: int = Field(16, ge=1, le=32)
+    short_window: int = Field(default=16, ge=1, le=32)
     long_windows: PerStage = (8, 4, 2, 1)
     first_kernels: Annotated[tuple[PositiveInt, ...], Distinct] = (4, 8, 16, 32)
     spectral_norm: bool = True
@@ -114,11 +114,11 @@ class Training(Section):
     seed: NonNegativeInt = 0
     batch_size: PositiveInt = 128
     micro_batch_size: PositiveInt = 1
-    crop: int | None = Field(None, ge=32, multiple_of=32)
+    crop: int | None = Field(default=None, ge=32, multiple_of=32)
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6
     cycles: PositiveInt = 1
-    warmup: float = Field(0.02, ge=0, lt=1)
+    warmup: float = Field(default=0.02, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 0.0
     gradient_clip: PositiveFloat = 1.0
     validations: PositiveInt = 10

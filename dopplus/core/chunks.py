@@ -12,7 +12,7 @@ def encode(values: NDArray[np.int16]) -> bytes:
     words = values.reshape(-1).view(np.uint16)
     planes = np.empty((2, words.size), np.uint8)
     planes[0], planes[1] = words, words >> 8
-    return deflate.zlib_compress(planes.data, 1)
+    return bytes(deflate.zlib_compress(planes.data, 1))
 
 
 def decode(chunk: bytes, size: int, dtype: DTypeLike, shuffled: bool = True) -> np.ndarray:

@@ -65,11 +65,15 @@ class Grid(BaseModel):
 
     @property
     def lat(self) -> Axis:
-        return np.round(self.south + self.step * np.arange(self.shape[0]), 9)
+        return np.round(self.south + self.step * np.arange(self.shape[0], dtype=float), 9)
 
     @property
     def lon(self) -> Axis:
-        return np.round(self.west + self.step * np.arange(self.shape[1]), 9)
+        return np.round(self.west + self.step * np.arange(self.shape[1], dtype=float), 9)
+
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        return self.lat, self.lon
 
     @property
     def area_weights(self) -> Axis:

@@ -19,7 +19,9 @@ class _Callback:
         return self.share[info.idx_in_epoch]
 
 
-def dali_batches(share: RankShare, size: int, workers: int) -> Generator[list[np.ndarray], None, None]:
+def dali_batches(
+    share: RankShare, size: int, workers: int
+) -> Generator[list[np.ndarray], None, None]:
     """Endless batches of `size` samples. Each is valid until the next is asked for.
 
     The pipeline stays on the CPU: 16-bit codes are half the bytes to send to a GPU.
@@ -39,7 +41,10 @@ def dali_batches(share: RankShare, size: int, workers: int) -> Generator[list[np
     in_workers = {"parallel": True, "prefetch_queue_depth": 1 + -(-workers // size)}
     with pipeline:
         outputs = dali.fn.external_source(
-            _Callback(share), num_outputs=len(example), batch=False, **(in_workers if workers else {})
+            _Callback(share),
+            num_outputs=len(example),
+            batch=False,
+            **(in_workers if workers else {}),
         )
         pipeline.set_outputs(*outputs)
     pipeline.build()

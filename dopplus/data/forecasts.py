@@ -98,7 +98,7 @@ def _declare_fields(path: Path, channels: Sequence[str]) -> None:
             variable = file.createVariable(
                 name, "i2", DIMENSIONS, "zlib", complevel=1, chunksizes=chunk, fill_value=MISSING
             )
-            scale, offset = np.float32(packing(name))
+            scale, offset = map(np.float32, packing(name))
             packed = {"scale_factor": scale, "add_offset": offset, "coordinates": coordinates}
             variable.setncatts(channel_attributes(name) | packed)
 

@@ -50,4 +50,6 @@ def batches(
         # A copy from unpinned memory is staged before it returns, so DALI may reuse its buffers.
         tensors = [torch.as_tensor(part).to(device, non_blocking=True) for part in parts]
         guidance = Packed(*tensors[3:]).unpack() if tensors[3:] else None
-        yield Batch(header[:, 0].astype("M8[s]"), header[:, 1:], Packed(*tensors[:3]).unpack(), guidance)
+        yield Batch(
+            header[:, 0].astype("M8[s]"), header[:, 1:], Packed(*tensors[:3]).unpack(), guidance
+        )

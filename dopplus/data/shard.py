@@ -151,7 +151,9 @@ class Shard:
     def frame(self, time: Time) -> Frame:
         row = self.rows[time]
         with self._reading():
-            return Frame(self.records[row], [self._chunk(row, i) for i in range(self._codes.shape[1])])
+            return Frame(
+                self.records[row], [self._chunk(row, i) for i in range(self._codes.shape[1])]
+            )
 
     def read(self, time: Time, indices: Sequence[int]) -> Packed:
         """The channels with these indices, on (channel, lat, lon)."""
@@ -159,6 +161,8 @@ class Shard:
         codes = np.empty((len(indices), *shape), np.int16)
         with self._reading():
             for field, index in zip(codes, indices, strict=True):
-                field[:] = chunks.decode(self._chunk(row, index), field.size, np.int16).reshape(shape)
+                field[:] = chunks.decode(self._chunk(row, index), field.size, np.int16).reshape(
+                    shape
+                )
         record, chosen = self.records[row], list(indices)
         return Packed(codes, record["scale"][chosen], record["offset"][chosen])

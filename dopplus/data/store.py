@@ -51,7 +51,8 @@ class Store:
     ) -> "Store":
         description = {"format_version": FORMAT_VERSION, "settings": settings, "channels": channels}
         write_text(
-            folder / DESCRIPTION, json.dumps(description | {"lat": lat.tolist(), "lon": lon.tolist()})
+            folder / DESCRIPTION,
+            json.dumps(description | {"lat": lat.tolist(), "lon": lon.tolist()}),
         )
         return cls(folder)
 
@@ -92,7 +93,9 @@ class Store:
     def why_absent(self, time: Time) -> str:
         path = self.path_of(time)
         why = self.shard(path).dropped.get(time) if path.exists() else None
-        return f"{show(time)} " + (f"was dropped: {why['reason']}" if why else f"is not in {self.folder}")
+        return f"{show(time)} " + (
+            f"was dropped: {why['reason']}" if why else f"is not in {self.folder}"
+        )
 
     def records_at(self, times: Times) -> np.ndarray:
         """The records of those of `times` that are stored."""

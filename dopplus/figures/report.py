@@ -49,11 +49,15 @@ def write_report(config: Config) -> Path:
             return base64.b64encode(partial.read_bytes()).decode()
 
     curves = {
-        channel(name).long_name: save(f"skill_{name}", skill_curves(scores.sel(channel=name, region="all"), styles))
+        channel(name).long_name: save(
+            f"skill_{name}", skill_curves(scores.sel(channel=name, region="all"), styles)
+        )
         for name in sorted(map(str, scores.channel.values), key=lambda name: name != main)
     }
     # The start with the most truth to show, whatever its scores.
-    start = card.start.values[np.argmax(card.cells.sum(["model", "lead_minutes"]).values)].astype("M8[s]")
+    start = card.start.values[np.argmax(card.cells.sum(["model", "lead_minutes"]).values)].astype(
+        "M8[s]"
+    )
     runs = {model: config.workdir / "models" / model for model in models}
     runs = {model: run for model, run in runs.items() if (run / "validation.csv").exists()}
     template = Environment(loader=PackageLoader("dopplus.figures"), autoescape=True)
@@ -103,7 +107,10 @@ def _case(config: Config, card: xr.Dataset, start: Time) -> Figure:
         if (path := forecast_path(config.forecasts_dir / model, start)).exists():
             with open_forecast(path) as forecast:
                 fields = forecast[name].reindex(forecast_period=leads * MINUTE)
-                rows[f"{model} forecast"] = [rows["observed"][0], *fields.transpose(..., "lat", "lon").values]
+                rows[f"{model} forecast"] = [
+                    rows["observed"][0],
+                    *fields.transpose(..., "lat", "lon").values,
+                ]
     land = None
     if config.terrain:
         land = open_part(config, "statics").read(EPOCH, ["land_mask"])[0][config.grid.interior]

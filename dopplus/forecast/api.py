@@ -9,11 +9,11 @@ import xarray as xr
 
 from dopplus.core.channels import Floats, channel
 from dopplus.core.errors import InputError, some_of
+from dopplus.core.files import model_file
 from dopplus.core.times import Time, Times, guidance_hours, parse_span, parse_time, show
 from dopplus.data.dataset import channel_attributes
 from dopplus.data.forecasts import DIMENSIONS
 from dopplus.forecast.model import LoadedModel, check_members
-from dopplus.core.files import model_file
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.sources.netcdf import NativeCut, standardise
@@ -63,7 +63,7 @@ class Model(LoadedModel):
 
     def _frame(self, observations: xr.Dataset, time: Time, max_missing: float) -> Floats:
         grid = self.card.grid
-        cut = NativeCut.between(observations, grid, grid, "the observations' area")
+        cut = NativeCut.between(observations, grid, grid.axes, "the observations' area")
         if not grid.matches(cut.lat, cut.lon):
             raise InputError(f"observations are not on the model's grid: {grid} by {grid.step:g}")
         frame = _read(observations, cut, time)
@@ -88,7 +88,9 @@ class Model(LoadedModel):
         fields = _select(guidance, self.card.guidance, "guidance")
         if (lacking := np.setdiff1d(hours, fields.time.values.astype("M8[s]"))).size:
             raise InputError(f"guidance lacks {some_of(map(show, lacking))}")
-        cut = NativeCut.between(fields, self.card.grid, self.card.grid.padded(), "the guidance")
+        cut = NativeCut.between(
+            fields, self.card.grid, self.card.grid.padded().axes, "the guidance"
+        )
         by_hour = {hour: _read(fields, cut, hour) for hour in hours}
         for hour, values in by_hour.items():
             if holed := np.compress(~np.isfinite(values).all((1, 2)), self.card.guidance).tolist():

@@ -141,7 +141,9 @@ def write_one(model: LoadedModel, inputs: Inputs, start: Time, path: Path, made_
     card, guidance = model.card, inputs.guidance
     feed = None
     if guidance:
-        feed = GuidanceFeed(guidance.lat, guidance.lon, partial(guidance.read, channels=card.guidance))
+        feed = GuidanceFeed(
+            guidance.lat, guidance.lon, partial(guidance.read, channels=card.guidance)
+        )
     frame = inputs.observations.read(start, card.observed)
     empty, steps = model.rollout(frame, start, inputs.length, feed)
     table = torch.tensor([packing(name) for name in card.observed], device=model.device)

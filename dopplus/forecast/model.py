@@ -32,7 +32,7 @@ class LoadedModel:
     def rollout(
         self, frame: Floats, start: Time, length: Span, feed: GuidanceFeed | None
     ) -> tuple[xr.Dataset, Iterator[Tensor]]:
-        """The forecast without its fields, and those (channel, lat, lon), physical, step by step."""
+        """A forecast without its fields, and each step's physical (channel, lat, lon)."""
         lead_times = leads(length, self.card.timestep)
         attributes = {
             "model_id": self.identity,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import netCDF4
 import numpy as np
@@ -50,7 +51,9 @@ def to_counts(band: int, values: Floats) -> NDArray[np.uint16]:
 
 def file_name(band: int, start: Time, scene: str = "M1", satellite: str = "G16") -> str:
     end = start + _SCAN_SECONDS[scene] * SECOND
-    s, e, c = (time.astype(datetime).strftime("%Y%j%H%M%S0") for time in (start, end, end + 5 * SECOND))
+    s, e, c = (
+        time.astype(datetime).strftime("%Y%j%H%M%S0") for time in (start, end, end + 5 * SECOND)
+    )
     return f"OR_ABI-L1b-Rad{scene}-M6C{band:02}_{satellite}_s{s}_e{e}_c{c}.nc"
 
 
@@ -67,12 +70,26 @@ def write_band(
     shuffle: bool = False,
 ) -> Path:
     fill, scale, offset, planck = BANDS[band]
-    path, end = folder / file_name(band, start, scene, satellite), start + _SCAN_SECONDS[scene] * SECOND
+    path, end = (
+        folder / file_name(band, start, scene, satellite),
+        start + _SCAN_SECONDS[scene] * SECOND,
+    )
     chunks = tuple(min(size, 226 if scene == "F" else 250) for size in fixed.shape)
     with atomic(path) as partial, netCDF4.Dataset(partial, "w") as file:
 
-        def add(name: str, kind: str, dims: tuple[str, ...], values: object, fill: object = None, **attributes: object) -> None:
-            layout = {"zlib": True, "complevel": 1, "shuffle": shuffle, "chunksizes": chunks} if len(dims) == 2 else {}
+        def add(
+            name: str,
+            kind: str,
+            dims: tuple[str, ...],
+            values: object,
+            fill: Any = None,
+            **attributes: object,
+        ) -> None:
+            layout: dict[str, Any] = (
+                {"zlib": True, "complevel": 1, "shuffle": shuffle, "chunksizes": chunks}
+                if len(dims) == 2
+                else {}
+            )
             variable = file.createVariable(name, kind, dims, fill_value=fill, **layout)
             variable.setncatts(attributes)
             variable.set_auto_maskandscale(False)
@@ -97,7 +114,14 @@ def write_band(
         packing = {"scale_factor": np.float32(scale), "add_offset": np.float32(offset)}
         units = "W m-2 sr-1 um-1" if band == 4 else "mW m-2 sr-1 (cm-1)-1"
         add("Rad", "i2", ("y", "x"), counts, fill, units=units, **image, **packing)
-        add("DQF", "i1", ("y", "x"), np.where(counts == fill, 255, 0) if flags is None else flags, -1, **image)
+        add(
+            "DQF",
+            "i1",
+            ("y", "x"),
+            np.where(counts == fill, 255, 0) if flags is None else flags,
+            -1,
+            **image,
+        )
         for name, step, first in (("x", fixed.dx, fixed.x0), ("y", fixed.dy, fixed.y0)):
             packing = {"scale_factor": np.float32(step), "add_offset": np.float32(first)}
             add(name, "i2", (name,), np.arange(sizes[name]), units="rad", **packing)

@@ -41,12 +41,15 @@ class Atmosphere:
         )
         self._random = np.random.default_rng(seed)
         self._shape = (self.lat.size, self.lon.size)
-        rows, columns = fft.fftfreq(self.lat.size, grid.step), fft.rfftfreq(self.lon.size, grid.step)
+        rows, columns = (
+            fft.fftfreq(self.lat.size, grid.step),
+            fft.rfftfreq(self.lon.size, grid.step),
+        )
         self._wavenumber = 2 * np.pi * np.hypot(rows[:, None], columns)
         self.elevation = 900 * self._noise(0.6) - 400  # metres
 
     def _noise(self, degrees: float, slope: float = 0.0) -> Floats:
-        """Unit-variance noise, smooth below `degrees`, with more power at large scales by `slope`."""
+        """Unit-variance noise, smooth below `degrees`; `slope` favours the large scales."""
         gain = np.exp(-((self._wavenumber * degrees) ** 2) / 2) * (self._wavenumber + 2) ** -slope
         white = self._random.standard_normal(self._shape, np.float32)
         spread = np.sqrt(np.square(fft.irfft2(gain, self._shape)).sum())

@@ -9,7 +9,16 @@ import numpy as np
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.progress import log
-from dopplus.core.times import EPOCH, Span, Times, guidance_hours, leads, minutes, nearest_hour, show
+from dopplus.core.times import (
+    EPOCH,
+    Span,
+    Times,
+    guidance_hours,
+    leads,
+    minutes,
+    nearest_hour,
+    show,
+)
 from dopplus.data.archive import Part, open_part, part_folder
 from dopplus.data.samples import sequence_starts, within
 from dopplus.data.store import Store
@@ -55,7 +64,9 @@ def plan(config: Config, forecast_timestep: Span) -> dict[Part, PartPlan]:
 
     settings = config.observations
     source: Source = (
-        Abi(settings, config.grid) if settings.source == "abi" else MergedIr(settings, config.grid, wanted)
+        Abi(settings, config.grid)
+        if settings.source == "abi"
+        else MergedIr(settings, config.grid, wanted)
     )
     frames = add("observations", source, wanted).expected
     in_periods = {name: within(frames, period) for name, period in config.periods or ()}
@@ -136,7 +147,9 @@ def _describe(source: Source, path: object) -> str:
     )
 
 
-def _check_guidance(config: Config, source: Source, hours: Times, purpose: str, need: Times) -> None:
+def _check_guidance(
+    config: Config, source: Source, hours: Times, purpose: str, need: Times
+) -> None:
     """A forecast needs each of its hours. A period may have gaps, but must be spanned."""
     assert config.guidance is not None
     if purpose != "forecast":

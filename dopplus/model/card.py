@@ -35,7 +35,10 @@ class ModelCard(BaseModel):
             if name not in self.statistics:
                 raise ValueError(f"the input {name} is not described")
         sizes = self.architecture
-        if (len(self.observed), len(self.forcing)) != (sizes.observed_channels, sizes.guidance_channels):
+        if (len(self.observed), len(self.forcing)) != (
+            sizes.observed_channels,
+            sizes.guidance_channels,
+        ):
             unlisted = sorted(self.statistics.keys() - {*self.observed, *self.forcing})
             raise ValueError(f"the listed inputs do not fit the network; unlisted are {unlisted}")
         return self

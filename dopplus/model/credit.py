@@ -54,7 +54,7 @@ _RENAMES: tuple[tuple[str, Any], ...] = (
 def from_credit(
     config: str | PathLike[str], checkpoint: str | PathLike[str] | None = None
 ) -> WXFormer:
-    """Build the network of a CREDIT `model.yml`, with `.pt` or `.safetensors` weights, or random."""
+    """The network of a CREDIT `model.yml`, with `.pt`, `.safetensors` or random weights."""
     architecture = _read_architecture(Path(config))
     if checkpoint is None:
         return WXFormer(architecture).eval()
@@ -81,7 +81,9 @@ def _read_architecture(path: Path) -> Architecture:
         for key, value in _FIXED.items():
             if model.get(key, value) != value:
                 raise ValueError(f"{key} must be {value}")
-        (rows, columns), (zero_rows, zero_columns) = map(padding, ("padding_conf", "padding_all_conf"))
+        (rows, columns), (zero_rows, zero_columns) = map(
+            padding, ("padding_conf", "padding_all_conf")
+        )
         return Architecture(
             observed_channels=model["channels"] * model["levels"] + model["surface_channels"],
             guidance_channels=model["input_only_channels"],

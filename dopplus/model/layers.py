@@ -49,7 +49,9 @@ class Weighted(nn.Module):
         return self.weight / ((self.weight.flatten(1) * self.v).sum(1) * self.u).sum()
 
     def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-        return self.normalised_weight().to(dtype), None if self.bias is None else self.bias.to(dtype)
+        return self.normalised_weight().to(dtype), None if self.bias is None else self.bias.to(
+            dtype
+        )
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Fold the spectral norm in, and store the weights as they will be used."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dopplus.model.architecture import STRIDES, Architecture
 from dopplus.model.attention import WindowLayer
 from dopplus.model.embedding import CrossEmbedding
-from dopplus.model.layers import Conv, Dense, GroupNorm, Upsample, Weighted
+from dopplus.model.layers import Conv, Dense, GroupNorm, Upsample
 from dopplus.model.layout import Layout
 
 if TYPE_CHECKING:
@@ -98,12 +98,6 @@ class WXFormer(nn.Module):
             x = torch.cat([up_block(x), skip], dim=-1)
         output = layout.crop(self.head(x))
         return abi + output if self.architecture.predict_change else output
-
-    def power_iteration(self) -> None:
-        """Refine every spectral norm: once an optimizer step, whatever the accumulation."""
-        for layer in self.modules():
-            if isinstance(layer, Weighted):
-                layer.power_iteration()
 
     def for_inference(self, precision: str = "fp32") -> "TunedWXFormer":
         """A frozen, faster copy in `fp32`, `bf16` or `fp16`, called the same way."""

@@ -15,7 +15,9 @@ from dopplus.core.errors import RunError
 from dopplus.core.grid import Axis
 from dopplus.core.times import SECOND, Time, Times, nearest_hour, show
 from dopplus.model.card import ModelCard
+from dopplus.model.layers import Weighted
 from dopplus.model.network import WXFormer
+from dopplus.model.tuned import TunedWXFormer
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Stepper(nn.Module):
 
     statics: Tensor
 
-    def __init__(self, card: ModelCard, network: WXFormer, statics: Tensor) -> None:
+    def __init__(self, card: ModelCard, network: WXFormer | TunedWXFormer, statics: Tensor) -> None:
         """`statics` is (channel, lat, lon) on the padded grid, in physical units."""
         super().__init__()
         self.card, self.network = card, network
@@ -72,8 +74,15 @@ class Stepper(nn.Module):
         self.scale_computed = Scaler((*card.statics, SUN_CHANNEL), card)
 
     def for_inference(self, precision: str) -> "Stepper":
+        assert isinstance(self.network, WXFormer)
         tuned = self.network.for_inference(precision)
         return Stepper(self.card, tuned, self.statics).to(self.statics.device)
+
+    def power_iteration(self) -> None:
+        """Refine every spectral norm: once an optimizer step, whatever the accumulation."""
+        for layer in self.modules():
+            if isinstance(layer, Weighted):
+                layer.power_iteration()
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float32).to(self.statics.device, non_blocking=True)
@@ -126,8 +135,9 @@ class Stepper(nn.Module):
     ) -> Iterator[Tensor]:
         """Scaled fp32 states (channel, lat, lon) after each step from the physical `frame`.
 
-        `scale.inverse` makes them physical. The stepper must be `for_inference`.
+        `scale.inverse` makes them physical.
         """
+        assert isinstance(self.network, TunedWXFormer), "rollouts take a stepper's for_inference()"
         state = self._state(self.on_device(frame)[None])
         whole = np.zeros((1, 2), int), self.card.grid.padded().shape
         for hour, group in groupby(start + self.card.timestep * np.arange(steps), nearest_hour):
@@ -141,4 +151,6 @@ class Stepper(nn.Module):
                 yield state[0]
             # Whatever is not finite spreads, so one check an hour is enough.
             if not state.sum().isfinite():
-                raise RunError(f"the forecast from {show(start)} is not finite by {show(times[-1])}")
+                raise RunError(
+                    f"the forecast from {show(start)} is not finite by {show(times[-1])}"
+                )

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +28,9 @@ class TunedWXFormer(nn.Module):
             raise ValueError(f"precision must be one of {', '.join(DTYPES)}, not {precision!r}")
         self.architecture, self.dtype = network.architecture, DTYPES[precision]
         # Freezing replaces parameters and never changes them, so the copy can start by sharing.
-        self.frozen = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+        self.frozen = copy.deepcopy(
+            network, {id(weight): weight for weight in network.parameters()}
+        )
         with torch.no_grad(), torch.autocast(network.film.weight.device.type, enabled=False):
             for name, part in self.frozen.named_children():
                 _freeze(part, torch.float32 if name == "film" else self.dtype)
@@ -48,9 +51,10 @@ class TunedWXFormer(nn.Module):
         FiLM is linear in the offset, and the first embedding is linear in its input, so the
         guidance's part of that embedding is `constant + offset * slope`.
         """
-        film, shared = self.frozen.film, []
+        film = self.frozen.film
+        shared: list[Tensor] = []
 
-        def embed(layout: Layout, modulation: Tensor) -> Tensor:
+        def embed(layout: Layout, modulation: Any) -> Tensor:
             scale, shift = modulation.chunk(2, dim=-1)
             return self.embed_guidance(layout.place_guidance(guidance, scale, shift, self.dtype))
 
@@ -102,4 +106,6 @@ class _OneDnnDense(Dense):
     def added_to(self, residual: Tensor, x: Tensor) -> Tensor:
         if not self._fuses(x):
             return super().added_to(residual, x)
-        return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self._packed, self.bias, "add")
+        return torch.ops.mkldnn._linear_pointwise.binary(
+            x, residual, self._packed, self.bias, "add"
+        )

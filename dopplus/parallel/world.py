@@ -7,6 +7,8 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dopplus.core.errors import InputError, RunError, require
 from dopplus.parallel.launcher import Launch, detect
 
@@ -49,10 +51,10 @@ class World:
 
     def once(self, work: Callable[[], Value]) -> Value:
         """Run `work` on the first rank, and give its result or error to all."""
-        results: list[Any] = self.each(work if self.rank == 0 else lambda: None)  # type: ignore[arg-type,return-value]
+        results: list[Any] = self.each(lambda: work() if self.rank == 0 else None)
         return results[0]
 
-    def share(self, items: Sequence[Value] | Any) -> Sequence[Value]:
+    def share(self, items: Sequence[Any] | np.ndarray) -> Any:
         return items[self.rank :: self.size]
 
     @property

@@ -78,7 +78,7 @@ class Abi:
         if not files:
             raise InputError(
                 f"observations.path: {settings.path} holds no file named like "
-                "OR_ABI-L1b-RadF-M6C13_G16_s..._e..._c....nc for the chosen bands, satellite and scene"
+                "OR_ABI-L1b-RadF-M6C13_G16_s*_e*_c*.nc for the chosen bands, satellite and scene"
             )
         first_at: dict[Time, BandFile] = {}
         for scan in _scans(files):

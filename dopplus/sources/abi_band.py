@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dopplus.core import chunks
 from dopplus.core.channels import Floats
-from dopplus.core.grid import Axis, Grid
+from dopplus.core.grid import Grid
 from dopplus.sources.abi_navigation import FixedGrid, pixel_map
 
 LAST_REFLECTIVE_BAND = 6
@@ -45,12 +45,18 @@ def _number(value: Any) -> float:
 
 def fixed_grid(file: h5py.File) -> FixedGrid:
     def axis(name: str) -> tuple[float, float]:
-        index, attributes = file[name][:], file[name].attrs
-        stride = int(index[1]) - int(index[0])
-        if not stride or np.any(np.diff(index) != stride):
+        # Packed as NOAA writes them, or plain floats once a tool has saved the file again.
+        scale, offset = (
+            file[name].attrs.get("scale_factor", 1),
+            file[name].attrs.get("add_offset", 0),
+        )
+        angles = file[name][:].astype(float) * _number(scale) + _number(offset)
+        # The fixed grid is whole microradians, so this only removes float32's error.
+        first, last = round(angles[0], 7), round(angles[-1], 7)
+        even, step = np.linspace(first, last, angles.size, retstep=True)
+        if not np.abs(angles - even).max() < abs(step) / 100:
             raise ValueError(f"{name} is not evenly spaced")
-        scale = _number(attributes["scale_factor"])
-        return _number(attributes["add_offset"]) + scale * int(index[0]), scale * stride
+        return float(first), round(float(step), 12)
 
     projection = file["goes_imager_projection"].attrs
     if file["Rad"].shape != (file["y"].size, file["x"].size):
@@ -76,7 +82,7 @@ def _calibration(file: h5py.File, band: int) -> Floats:
         return value
 
     attributes = file["Rad"].attrs
-    radiance: Axis = np.arange(2**16) * _number(attributes["scale_factor"])
+    radiance = np.arange(2**16, dtype=float) * _number(attributes["scale_factor"])
     radiance += _number(attributes["add_offset"])
     if band <= LAST_REFLECTIVE_BAND:
         values = constant("kappa0") * radiance

@@ -113,7 +113,9 @@ class Block:
 
 
 @lru_cache(maxsize=4)
-def pixel_map(fixed: FixedGrid, chunk: tuple[int, int], grid: Grid, max_zenith: float) -> list[Block]:
+def pixel_map(
+    fixed: FixedGrid, chunk: tuple[int, int], grid: Grid, max_zenith: float
+) -> list[Block]:
     """The chunks that the grid needs. A cell that holds no pixel centre takes the nearest pixel."""
     runs, filled = {}, np.zeros(grid.shape[0] * grid.shape[1], bool)
     edges = (grid.south - grid.step / 2, grid.west - grid.step / 2, grid.step, *grid.shape)

@@ -60,14 +60,11 @@ class Era5:
         dataset = open_gridded(path)
         places = {name: at for name, at in _contents(path, dataset) if name in self.channels}
         if places:
-            cut = self._cut(dataset)
+            cut = NativeCut.between(dataset, self.grid, self.grid.padded().axes, "the file")
             for name in places:
                 cuts.setdefault(name, cut)
             for time in dataset.time.values.astype("M8[s]"):
                 self._places[time].append(places)
-
-    def _cut(self, dataset: xr.Dataset) -> NativeCut:
-        return NativeCut.between(dataset, self.grid, self.grid.padded(), "the file")
 
     @staticmethod
     def _best(files: list[dict[str, _Place]]) -> dict[str, _Place]:
@@ -95,7 +92,7 @@ class Era5:
         if dimension := _level_dimension(variable):
             selection[dimension] = levels
         variable = variable.isel(selection)
-        cut = self._cut(dataset)
+        cut = NativeCut.between(dataset, self.grid, (self.lat, self.lon), "the file")
         if "expver" in variable.dims:  # Each hour is either final (1) or preliminary (5).
             values = np.fmax.reduce(cut.read(variable.transpose("expver", ...)))
         else:

@@ -63,14 +63,16 @@ class NativeCut:
     columns: regrid.Indices
 
     @classmethod
-    def between(cls, dataset: xr.Dataset, grid: Grid, reach: Grid, name: str) -> "NativeCut":
-        """The data must cover `grid`; as much of the larger `reach` is taken as there is."""
+    def between(
+        cls, dataset: xr.Dataset, grid: Grid, reach: tuple[Axis, Axis], name: str
+    ) -> "NativeCut":
+        """The data must cover `grid`; as much is taken of `reach`, (lat, lon), as there is."""
         lat, rows = regrid.ascending(dataset.lat.values)
         lon, columns = regrid.around(grid, dataset.lon.values)
         if not (regrid.covers(lat, grid.lat) and regrid.covers(lon, grid.lon)):
             raise InputError(f"{name} does not cover the grid, {grid}")
-        along = regrid.bracket(lat, reach.south, reach.north)
-        across = regrid.bracket(lon, reach.west, reach.east)
+        along = regrid.bracket(lat, reach[0][0], reach[0][-1])
+        across = regrid.bracket(lon, reach[1][0], reach[1][-1])
         return cls(lat[along], lon[across], rows[along], columns[across])
 
     def read(self, variable: xr.Variable) -> Floats:

@@ -29,7 +29,7 @@ class Statics:
 
     def __init__(self, settings: Terrain, grid: Grid) -> None:
         self.settings, self.grid = settings, grid
-        self.lat, self.lon = grid.padded().lat, grid.padded().lon
+        self.lat, self.lon = grid.padded().axes
         paths = {"terrain.path": settings.path, "terrain.land_mask": settings.land_mask}
         for setting, path in paths.items():
             if path is not None and not path.is_file():
@@ -45,7 +45,9 @@ class Statics:
                 raise ValueError(f"its units are {units}, not metres or geopotential")
             # Sea in ERA5's orography ripples around zero, so its sign does not mark land.
             if mask_path is None and _METRES_PER_UNIT[units] != 1:
-                raise ValueError("a geopotential does not show the coast: set terrain.land_mask too")
+                raise ValueError(
+                    "a geopotential does not show the coast: set terrain.land_mask too"
+                )
             # The air sits on the sea's surface, not on its floor.
             metres = self._means(elevation, lambda z: z.clip(min=0)) * _METRES_PER_UNIT[units]
             if mask_path is None:

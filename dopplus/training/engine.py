@@ -33,7 +33,12 @@ class Engine:
     """
 
     def __init__(
-        self, stepper: Stepper, settings: Training, world: World, device: torch.device, precision: str
+        self,
+        stepper: Stepper,
+        settings: Training,
+        world: World,
+        device: torch.device,
+        precision: str,
     ) -> None:
         # DeepSpeed reads its device from these. It takes the local rank as the device's index.
         os.environ.update(DS_ACCELERATOR=device.type, LOCAL_RANK=str(device.index or 0))
@@ -61,7 +66,9 @@ class Engine:
                 "dtype": _AUTOCAST[precision],
                 "lower_precision_safe_modules": [],  # Gradients are summed in fp32.
             }
-        self._engine = deepspeed.initialize(model=stepper, optimizer=self.optimizer, config=config)[0]
+        self._engine = deepspeed.initialize(model=stepper, optimizer=self.optimizer, config=config)[
+            0
+        ]
         self._scaler = self._engine.torch_autocast_z0_gradscaler
 
     def set_learning_rate(self, rate: float) -> None:

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Generator, Iterator
@@ -51,7 +52,12 @@ def train(config: Config, world: World) -> None:
         at_limit = schedule.fraction(position.step, position.seconds) >= 1
         # Users may delete the large resumable state of a finished run.
         only_model = folder.model.exists() and not folder.resume.exists()
-        return data, schedule, position, only_model or (at_limit and folder.is_validated(position.step))
+        return (
+            data,
+            schedule,
+            position,
+            only_model or (at_limit and folder.is_validated(position.step)),
+        )
 
     world.each(lambda: check(config, world))
     data, schedule, position, finished = world.once(survey)
@@ -63,7 +69,12 @@ def train(config: Config, world: World) -> None:
 
 class _Run:
     def __init__(
-        self, config: Config, world: World, data: TrainingData, schedule: Schedule, position: Position
+        self,
+        config: Config,
+        world: World,
+        data: TrainingData,
+        schedule: Schedule,
+        position: Position,
     ) -> None:
         self.config, self.world, self.data = config, world, data
         self.schedule, self.position, self.settings = schedule, position, schedule.settings
@@ -72,7 +83,9 @@ class _Run:
         self.precision = choose_precision(self.settings.precision, self.device)
         if position.step:
             log.info("resuming %s after step %d", self.folder.path, position.step)
-            self.stepper, optimizer_state = checkpoint.load(self.folder.resume)
+            stepper, optimizer_state = checkpoint.load(self.folder.resume)
+            # Tensors mapped from a file are not aligned, which changes how CPU kernels round.
+            self.stepper = copy.deepcopy(stepper)
         else:
             self.stepper, optimizer_state = new_stepper(config, data), {}
         self.engine = Engine(self.stepper, self.settings, world, self.device, self.precision)
@@ -102,9 +115,12 @@ class _Run:
                 update(
                     done,
                     f"step {position.step}, loss {row['loss']:.4f}, "
-                    f"{row['samples_per_second']:.1f} samples/s, {row['waiting_share']:.0%} waiting for data",
+                    f"{row['samples_per_second']:.1f} samples/s, "
+                    f"{row['waiting_share']:.0%} waiting for data",
                 )
-                validate = int(before * self.settings.validations) < int(done * self.settings.validations)
+                validate = int(before * self.settings.validations) < int(
+                    done * self.settings.validations
+                )
                 overdue = position.seconds - saved_at >= 60 * self.settings.checkpoint_minutes
                 if validate or overdue:
                     self._save_state()
@@ -132,8 +148,8 @@ class _Run:
         if workers is None:  # On a CPU, the network needs the cores more.
             workers = min(world.cores - 1, 6) if self.device.type == "cuda" else 0
         log.info(
-            "training %s (%.2f M parameters) on %d pairs from %d frames: DeepSpeed in %s on %d x %s, "
-            "batch %d as %d x %d a rank, %s loader with %d workers",
+            "training %s (%.2f M parameters) on %d pairs from %d frames: "
+            "DeepSpeed in %s on %d x %s, batch %d as %d x %d a rank, %s loader with %d workers",
             config.model.name,
             sum(weight.numel() for weight in self.stepper.parameters()) / 1e6,
             starts.size,
@@ -162,7 +178,7 @@ class _Run:
             loss = self._loss(batch)
             engine.learn(loss)
             total += loss.detach()
-        self.stepper.network.power_iteration()
+        self.stepper.power_iteration()
 
         # One clock for all ranks, so that they follow one schedule and stop together.
         own = (total.item() / engine.accumulation, waiting, time.monotonic() - self.began)
@@ -189,12 +205,16 @@ class _Run:
     def _loss(self, batch: Batch) -> torch.Tensor:
         stepper, grid, crop = self.stepper, self.config.grid, self.settings.crop
         shape = window_shape(grid, crop)
-        forcing = stepper.forcing(nearest_hour(batch.times), batch.guidance, self.feed, batch.corners, shape)
+        forcing = stepper.forcing(
+            nearest_hour(batch.times), batch.guidance, self.feed, batch.corners, shape
+        )
         prediction = self.engine.predict(batch.frames[:, 0], forcing, batch.times)
         weights = grid.area_weights[None]
         if crop:
             weights = grid.padded().area_weights[batch.corners[:, :1] + np.arange(shape[0])]
-        return weighted_mse(prediction, stepper.scale(batch.frames[:, 1]), stepper.on_device(weights)).mean()
+        return weighted_mse(
+            prediction, stepper.scale(batch.frames[:, 1]), stepper.on_device(weights)
+        ).mean()
 
     def _validate(self) -> None:
         losses = self.validation.run(self.stepper, self.precision, self.world)
@@ -219,7 +239,9 @@ class _Run:
     def _save_state(self) -> None:
         tensors, self.position.loss_scale = self.engine.state()
         self.world.once(
-            lambda: checkpoint.save(self.folder.resume, self.stepper, asdict(self.position), tensors)
+            lambda: checkpoint.save(
+                self.folder.resume, self.stepper, asdict(self.position), tensors
+            )
         )
 
     def _record(self, group: str, table: Table, values: dict[str, float]) -> None:

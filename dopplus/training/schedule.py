@@ -15,7 +15,9 @@ class Schedule:
         """The share done of whichever limit is nearest: epochs, steps or minutes."""
         settings = self.settings
         shares = (
-            step / math.ceil(settings.epochs * self.pairs / settings.batch_size) if settings.epochs else 0,
+            step / math.ceil(settings.epochs * self.pairs / settings.batch_size)
+            if settings.epochs
+            else 0,
             step / settings.max_steps if settings.max_steps else 0,
             seconds / 60 / settings.max_minutes if settings.max_minutes else 0,
         )

@@ -21,7 +21,7 @@ from dopplus.model.card import ModelCard
 from dopplus.model.network import WXFormer
 from dopplus.model.stepper import Stepper
 
-# A run may go on with other values of these: they set how long or where it runs, not what it learns.
+# A run may go on with other values of these: they set how long and where it runs.
 _MAY_CHANGE = {
     *("epochs", "max_steps", "max_minutes", "validations", "checkpoint_minutes"),
     *("micro_batch_size", "precision", "device", "loader", "workers"),
@@ -61,7 +61,9 @@ class TrainingData:
     def digest(self, config: Config) -> dict[str, str]:
         periods = list(self.frames)
         starts = np.concatenate([self.starts(config, period) for period in periods])
-        digests = {"observations": self.observations.digest(np.concatenate(list(self.frames.values())))}
+        digests = {
+            "observations": self.observations.digest(np.concatenate(list(self.frames.values())))
+        }
         if self.guidance:
             digests["guidance"] = self.guidance.digest(np.unique(nearest_hour(starts)))
         if self.statics:
@@ -99,7 +101,9 @@ def architecture(config: Config) -> Architecture:
             predict_change=model.predict == "change",
         )
     except ValidationError as error:
-        raise InputError(f"model: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+        raise InputError(
+            f"model: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+        ) from None
     return sizes.fitted_to([window_shape(config.grid, None), window_shape(config.grid, crop)])
 
 

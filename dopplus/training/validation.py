@@ -27,7 +27,9 @@ class Validation:
         settings = config.for_training()[0]
         self.observations, self.feed, self.steps = data.observations, feed, settings.rollout_steps
         self.single = spread(data.starts(config, "validation"), settings.validation_samples)
-        self.rolled = spread(data.starts(config, "validation", self.steps), settings.rollout_samples)
+        self.rolled = spread(
+            data.starts(config, "validation", self.steps), settings.rollout_samples
+        )
 
     def run(self, stepper: Stepper, precision: str, world: World) -> dict[str, float]:
         """`loss` after one step; `rollout_loss`, the mean over a rollout's steps, if any fits."""
@@ -50,7 +52,9 @@ class Validation:
         try:
             for step, state in enumerate(states, 1):
                 truth = torch.from_numpy(self.observations.read(start + step * card.timestep))
-                total += weighted_mse(state[None], stepper.scale(truth.to(device))[None], weights).item()
+                total += weighted_mse(
+                    state[None], stepper.scale(truth.to(device))[None], weights
+                ).item()
         except RunError:  # An early model may diverge in a rollout, and still go on to learn.
             return np.inf
         return total / steps

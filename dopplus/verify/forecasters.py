@@ -72,10 +72,14 @@ class ForecastFiles:
         with open_forecast(self.paths[start]) as forecast:
             for step in forecast.get_index("forecast_period").get_indexer(self.leads):
                 try:
-                    at_lead = (forecast[name].variable.isel(forecast_period=step) for name in channels)
+                    at_lead = (
+                        forecast[name].variable.isel(forecast_period=step) for name in channels
+                    )
                     yield np.stack([field.transpose("lat", "lon").values for field in at_lead])
                 except (OSError, RuntimeError) as error:
-                    raise InputError(f"cannot read the forecast {self.paths[start]}: {error}") from None
+                    raise InputError(
+                        f"cannot read the forecast {self.paths[start]}: {error}"
+                    ) from None
 
 
 def find_forecasts(root: Path, grid: Grid) -> list[ForecastFiles]:

@@ -44,10 +44,13 @@ class Comparison:
         channels = [name for name in truth.channels if all(name in m.channels for m in models)]
         if not starts.size or not channels:
             lacking = "channel" if starts.size else "start time"
-            raise InputError(f"{names} in {config.forecasts_dir} and the archive share no {lacking}")
+            raise InputError(
+                f"{names} in {config.forecasts_dir} and the archive share no {lacking}"
+            )
         if (unshared := np.setdiff1d(np.concatenate(own_starts), starts)).size:
             log.warning(
-                "starts that a model or the archive lacks are left out: %s", some_of(map(show, unshared))
+                "starts that a model or the archive lacks are left out: %s",
+                some_of(map(show, unshared)),
             )
         leads = reduce(np.union1d, (model.leads for model in models))
         valid_times = np.unique(starts[:, None] + leads)
@@ -55,7 +58,10 @@ class Comparison:
             raise InputError(f"{truth.folder} has no frame at any valid time of {names}")
         files = [path for model in models for path in model.paths.values()]
         made_from = [
-            [(path.parent.name, path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files],
+            [
+                (path.parent.name, path.name, path.stat().st_size, path.stat().st_mtime_ns)
+                for path in files
+            ],
             truth.digest(np.union1d(starts, valid_times)),
             config.score.resolved(),
             __version__,
@@ -99,7 +105,9 @@ class Comparison:
             usable = reduce(np.logical_and, map(np.isfinite, (truth, *forecasts.values())))
             for index, forecast in forecasts.items():
                 for c in range(len(self.channels)):
-                    sums[index, c, step] = regions.sums(forecast[c], truth[c], climatology[c], usable[c])
+                    sums[index, c, step] = regions.sums(
+                        forecast[c], truth[c], climatology[c], usable[c]
+                    )
         return sums
 
 
@@ -127,7 +135,9 @@ def score(config: Config, world: World) -> None:
         scores["cells_left_out"] = (offered - sums.cells.sum("start")).astype(np.int64)
         attributes = settings.model_dump() | {"made_from": comparison.digest}
         write_scores(config.scores_dir, scores.merge(sums).assign_attrs(attributes))
-        log.info("%s: %d starts of %s", config.scores_dir, sums.start.size, some_of(sums.model.values))
+        log.info(
+            "%s: %d starts of %s", config.scores_dir, sums.start.size, some_of(sums.model.values)
+        )
 
     world.once(write)
 
@@ -143,4 +153,6 @@ def _labelled(comparison: Comparison, regions: Regions, sums: Sequence[Axis]) ->
     }
     dataset = xr.DataArray(np.stack(sums), labels, list(labels)).to_dataset("sum")
     units = ("channel", [channel(name).units for name in comparison.channels])
-    return dataset.assign_coords(units=units).transpose("model", "channel", "region", "lead_minutes", ...)
+    return dataset.assign_coords(units=units).transpose(
+        "model", "channel", "region", "lead_minutes", ...
+    )

@@ -11,7 +11,12 @@ def test_the_papers_grid_and_its_halo():
     grid = Grid(south=-50.1, north=50.1, west=-121.1, east=-28.9, step=0.1)
     padded = grid.padded()
     assert (grid.shape, padded.shape, grid.halo) == ((1003, 923), (1024, 960), ((11, 10), (19, 18)))
-    assert (padded.lat[0], padded.lat[-1], padded.lon[0], padded.lon[-1]) == (-51.2, 51.1, -123, -27.1)
+    assert (padded.lat[0], padded.lat[-1], padded.lon[0], padded.lon[-1]) == (
+        -51.2,
+        51.1,
+        -123,
+        -27.1,
+    )
 
 
 def test_longitude_conventions_give_one_grid():
@@ -33,11 +38,16 @@ def cell_means(values, lat, lon, grid):
     return means(values[means.rows.span, means.columns.span])
 
 
-@given(st.integers(0, 999), st.sampled_from([-179.0, -1.0, 80.0, 178.0]), st.booleans(), st.booleans())
+@given(
+    st.integers(0, 999), st.sampled_from([-179.0, -1.0, 80.0, 178.0]), st.booleans(), st.booleans()
+)
 def test_cell_means_equal_a_plain_loop_in_any_orientation(seed, west, flip, from_zero):
     random = np.random.default_rng(seed)
     grid = Grid(south=0, north=2, west=west, east=west + 3, step=1)
-    lat, lon = np.arange(-2, 5, 0.3) + random.random(), west + np.arange(-2, 6, 0.4) + random.random()
+    lat, lon = (
+        np.arange(-2, 5, 0.3) + random.random(),
+        west + np.arange(-2, 6, 0.4) + random.random(),
+    )
     values = random.normal(size=(lat.size, lon.size))
     values[random.random(values.shape) < 0.1] = np.nan
     expected = [

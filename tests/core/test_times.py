@@ -21,7 +21,12 @@ from dopplus.core.times import (
 @given(st.integers(0, 99), st.integers(1, 59))
 def test_every_spelling_of_a_duration_agrees(hours, minutes):
     total = 60 * hours + minutes
-    spellings = [f"{total}min", f"{hours}h {minutes}min", f"PT{hours}H{minutes}M", f"{60 * total} s"]
+    spellings = [
+        f"{total}min",
+        f"{hours}h {minutes}min",
+        f"PT{hours}H{minutes}M",
+        f"{60 * total} s",
+    ]
     assert {parse_span(text) for text in [*spellings, timedelta(minutes=total)]} == {total * MINUTE}
 
 
@@ -31,7 +36,9 @@ def test_unclear_durations_are_refused(text):
         parse_span(text)
 
 
-@pytest.mark.parametrize("text", ["2020-01-01T06:00", "2020-01-01 06:00:00Z", "2020-01-01T01:00-05:00"])
+@pytest.mark.parametrize(
+    "text", ["2020-01-01T06:00", "2020-01-01 06:00:00Z", "2020-01-01T01:00-05:00"]
+)
 def test_times_are_utc(text):
     assert parse_time(text) == Time("2020-01-01T06:00")
 

@@ -33,7 +33,9 @@ def test_no_training_pair_reaches_into_validation(finished, samples):
     assert samples.starts[-1] + samples.timestep == finished.periods.train[1]
 
 
-@pytest.mark.parametrize(("loader", "workers"), [("dali", 0), ("dali", 2), ("torch", 0), ("torch", 2)])
+@pytest.mark.parametrize(
+    ("loader", "workers"), [("dali", 0), ("dali", 2), ("torch", 0), ("torch", 2)]
+)
 def test_each_epoch_has_every_pair_once_with_its_own_contents(samples, loader, workers):
     samples[0]  # The parent has files open when the workers start.
     share = RankShare(samples, batch_size=2, rank=0, ranks=1, first_step=0)
@@ -52,7 +54,9 @@ def test_each_epoch_has_every_pair_once_with_its_own_contents(samples, loader, w
 def test_ranks_split_each_batch_and_resume_in_place(samples):
     whole = [samples[position][0][0] for position in range(8, 16)]
     shares = [RankShare(samples, 4, rank, 2, first_step=2) for rank in range(2)]
-    assert [share[2 * step + i][0][0] for step in range(2) for share in shares for i in range(2)] == whole
+    assert [
+        share[2 * step + i][0][0] for step in range(2) for share in shares for i in range(2)
+    ] == whole
 
 
 def test_a_crop_is_its_window_of_the_padded_frame(samples):
@@ -61,6 +65,8 @@ def test_a_crop_is_its_window_of_the_padded_frame(samples):
         (seconds, top, left), *packed = replace(samples, crop=32)[position][:4]
         frame = samples.observations.read(Time(int(seconds), "s"))
         padded = np.pad(frame, ((0, 0), *samples.grid.halo), constant_values=np.nan)
-        np.testing.assert_array_equal(Packed(*packed).unpack()[0], padded[:, top : top + 32, left : left + 32])
+        np.testing.assert_array_equal(
+            Packed(*packed).unpack()[0], padded[:, top : top + 32, left : left + 32]
+        )
         corners.add((top, left))
     assert len(corners) > 4

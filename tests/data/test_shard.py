@@ -25,7 +25,12 @@ def stored(folder, channels, frames):
 @given(
     st.integers(0, 999),
     st.sampled_from(
-        [("C13", 150, 420, 0.0051), ("C04", -0.04, 1.3, 2e-5), ("SP", 5e4, 1.05e5, 0.5), ("Q_ml70", 0, 1e-5, 1e-10)]
+        [
+            ("C13", 150, 420, 0.0051),
+            ("C04", -0.04, 1.3, 2e-5),
+            ("SP", 5e4, 1.05e5, 0.5),
+            ("Q_ml70", 0, 1e-5, 1e-10),
+        ]
     ),
     st.sampled_from([0, 1e-4, 1]),
 )
@@ -59,7 +64,14 @@ def test_the_lazy_dataset_indexes_like_an_array(tmp_path):
     values = np.random.default_rng(0).uniform(200, 300, (4, 1, 5, 6))
     stored(tmp_path, ["Tb"], values)
     lazy = dopplus.open_archive(tmp_path).Tb
-    for key in [np.s_[:], np.s_[2], np.s_[::-2, 1], np.s_[[3, 0], 1:4, ::2], np.s_[1, 2, 3], np.s_[:0]]:
+    for key in [
+        np.s_[:],
+        np.s_[2],
+        np.s_[::-2, 1],
+        np.s_[[3, 0], 1:4, ::2],
+        np.s_[1, 2, 3],
+        np.s_[:0],
+    ]:
         np.testing.assert_allclose(lazy[key], values[:, 0][key], atol=0.0051)
 
 

@@ -37,7 +37,9 @@ def model(finished, tmp_path):
 def test_a_campaigns_files_concatenate_as_cf(finished):
     assert [path.name for path in files(finished)] == [f"20220702T0{h}00.nc" for h in (3, 4, 5)]
     opened = [xr.load_dataset(path) for path in files(finished)]
-    both = xr.concat(opened, "forecast_reference_time", data_vars="all", coords="different", compat="equals")
+    both = xr.concat(
+        opened, "forecast_reference_time", data_vars="all", coords="different", compat="equals"
+    )
     assert both.C13.dims == ("forecast_reference_time", "forecast_period", "lat", "lon")
     assert both.forecast_period[0] == np.timedelta64(20, "m")
     assert (both.time == both.forecast_reference_time + both.forecast_period).all()
@@ -90,7 +92,11 @@ def test_unfit_inputs_are_named(model, inputs, spoil, message):
 
 def test_two_ranks_make_the_same_files(launch, tiny_yaml, finished, given_model):
     config = given_model()
-    places = [f"workdir={config.workdir}", f"archive={config.archive}", f"forecast.checkpoint={finished.model_dir}"]
+    places = [
+        f"workdir={config.workdir}",
+        f"archive={config.archive}",
+        f"forecast.checkpoint={finished.model_dir}",
+    ]
     result = launch("-m", "dopplus.infer", tiny_yaml, *places, ranks=2)
     assert result.returncode == 0, result.stderr
     for found, expected in zip(files(config), files(finished), strict=True):

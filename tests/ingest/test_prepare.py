@@ -19,7 +19,9 @@ MIDNIGHT = Time("2022-07-02T00:00:00")
 
 def assert_same_archive(one, other):
     for part in PARTS:
-        xr.testing.assert_identical(dopplus.open_archive(one, part), dopplus.open_archive(other, part))
+        xr.testing.assert_identical(
+            dopplus.open_archive(one, part), dopplus.open_archive(other, part)
+        )
 
 
 def modified(folder):
@@ -27,21 +29,29 @@ def modified(folder):
 
 
 @pytest.mark.parametrize(("ranks", "launcher"), [(2, "mpiexec"), (3, "mpiexec"), (2, "torchrun")])
-def test_any_number_of_ranks_gives_the_same_archive(launch, tiny_yaml, finished, tmp_path, ranks, launcher):
-    result = launch("-m", "dopplus.prepare", tiny_yaml, f"workdir={tmp_path}", ranks=ranks, launcher=launcher)
+def test_any_number_of_ranks_gives_the_same_archive(
+    launch, tiny_yaml, finished, tmp_path, ranks, launcher
+):
+    result = launch(
+        "-m", "dopplus.prepare", tiny_yaml, f"workdir={tmp_path}", ranks=ranks, launcher=launcher
+    )
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("observations: 34 kept (34 new)") == 1
     assert_same_archive(tmp_path / "archive", finished.archive_dir)
 
 
-def test_a_broken_file_costs_its_own_frame_until_it_is_replaced(tiny_yaml, own_raw, finished, caplog):
+def test_a_broken_file_costs_its_own_frame_until_it_is_replaced(
+    tiny_yaml, own_raw, finished, caplog
+):
     config = load_config(tiny_yaml, own_raw)
     path = next(config.observations.path.rglob("*C13*_s20221830000*"))
     whole = path.read_bytes()
     path.write_bytes(whole[: len(whole) // 2])
     prepare.execute(config, World())
     assert path.name in caplog.text
-    lost = np.setdiff1d(open_part(finished, "observations").times, open_part(config, "observations").times)
+    lost = np.setdiff1d(
+        open_part(finished, "observations").times, open_part(config, "observations").times
+    )
     assert list(lost) == [MIDNIGHT]
 
     path.write_bytes(whole)
@@ -71,7 +81,13 @@ def test_the_25_percent_rule(finished, tmp_path):
     grid, scene = finished.grid, scene_around(finished.grid)
     lat, _ = scene.locate(scene.x, scene.y)
     for time, edge in ((MIDNIGHT, 10.8), (MIDNIGHT + HOUR, 11.2)):
-        write_band(tmp_path / "raw", 13, time, scene, to_counts(13, np.where(lat < edge + 0.01, np.nan, 250)))
+        write_band(
+            tmp_path / "raw",
+            13,
+            time,
+            scene,
+            to_counts(13, np.where(lat < edge + 0.01, np.nan, 250)),
+        )
     observations = {"source": "abi", "path": tmp_path / "raw", "bands": [13]}
     config = Config(workdir=tmp_path, grid=grid, observations=observations)
     prepare.execute(config, World())

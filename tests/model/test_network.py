@@ -19,7 +19,10 @@ SMALL = Architecture(
     short_windows=(4, 4, 2, 2),
     long_windows=(4, 2, 2, 1),
 )
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
 
 
 def inputs(rows, columns, halo=0):
@@ -41,11 +44,16 @@ def test_the_authors_output_is_reproduced(reference, form, device):
     folder, arguments, expected = reference
     network = from_credit(folder / "model.yml", folder / "weights.safetensors").to(device)
     abi, guidance, offset = (argument.to(device) for argument in arguments)
-    with torch.set_grad_enabled(form != "no_grad"), torch.backends.cudnn.flags(True, allow_tf32=False):
+    with (
+        torch.set_grad_enabled(form != "no_grad"),
+        torch.backends.cudnn.flags(True, allow_tf32=False),
+    ):
         if form == "hourly":
             output = network.for_inference("fp32").under(guidance, steps=6)(abi, offset)
         else:
-            output = (network.for_inference("fp32") if form == "tuned" else network)(abi, guidance, offset)
+            output = (network.for_inference("fp32") if form == "tuned" else network)(
+                abi, guidance, offset
+            )
     assert (output.cpu() - expected).abs().max() < 1e-4
 
 
@@ -60,7 +68,9 @@ def test_bf16_is_close_and_returns_fp32(reference, device):
 
 def test_a_pickled_credit_checkpoint_loads(reference, tmp_path):
     folder, arguments, expected = reference
-    weights = {f"module.{name}": value for name, value in load_file(folder / "weights.safetensors").items()}
+    weights = {
+        f"module.{name}": value for name, value in load_file(folder / "weights.safetensors").items()
+    }
     torch.save({"epoch": 3, "model_state_dict": weights}, tmp_path / "checkpoint.pt")
     output = from_credit(folder / "model.yml", tmp_path / "checkpoint.pt")(*arguments)
     assert (output - expected).abs().max() < 1e-4
@@ -107,7 +117,9 @@ def test_the_tuned_form_equals_the_plain_one_on_any_grid(rows, columns, halo):
     network = WXFormer(SMALL)
     expected = network(abi, guidance, offset)
     assert expected.shape == abi.shape
-    torch.testing.assert_close(network.for_inference().under(guidance, 6)(abi, offset), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        network.for_inference().under(guidance, 6)(abi, offset), expected, atol=1e-4, rtol=0
+    )
 
 
 def test_the_tuned_form_is_independent_of_later_training():

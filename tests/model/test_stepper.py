@@ -43,9 +43,13 @@ def test_guidance_terrain_and_sun_land_on_the_right_cells_in_order(finished, ste
     assert list(fields)[-3:] == ["surface_geopotential", "land_mask", "TSI"]
     for k, name in enumerate(card.guidance):
         expected = k + 2 * padded.lat[:, None] - padded.lon
-        np.testing.assert_allclose(fields[name], expected[window], atol=0.03 if name == "SP" else 1e-3)
+        np.testing.assert_allclose(
+            fields[name], expected[window], atol=0.03 if name == "SP" else 1e-3
+        )
     np.testing.assert_allclose(fields["land_mask"], stepper.statics[1][window], atol=1e-6)
-    np.testing.assert_allclose(fields["TSI"], sun.irradiance(START, padded.lat, padded.lon)[window], rtol=1e-5)
+    np.testing.assert_allclose(
+        fields["TSI"], sun.irradiance(START, padded.lat, padded.lon)[window], rtol=1e-5
+    )
 
 
 def test_a_rollout_equals_training_steps_whose_guidance_and_sun_advance(finished, stepper, feed):
@@ -66,7 +70,9 @@ def test_a_rollout_equals_training_steps_whose_guidance_and_sun_advance(finished
 def test_scaling_round_trips_with_a_floor_under_band_4(stepper):
     frame = torch.tensor([[[-0.01, 0.2]], [[200.0, 300.0]]])
     mean, std = stepper.card.statistics["C04"]
-    assert stepper.scale(frame)[0, 0, 1].item() == pytest.approx((np.log(0.2) - mean) / std, rel=1e-5)
+    assert stepper.scale(frame)[0, 0, 1].item() == pytest.approx(
+        (np.log(0.2) - mean) / std, rel=1e-5
+    )
     expected = torch.tensor([[[0.001, 0.2]], [[200.0, 300.0]]])
     torch.testing.assert_close(stepper.scale.inverse(stepper.scale(frame)), expected)
 

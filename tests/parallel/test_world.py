@@ -9,7 +9,10 @@ from dopplus.parallel.launcher import detect
         ({}, ("alone", 0, 1)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "32"}, ("alone", 0, 1)),
         ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, ("mpi", 3, 8)),
-        ({"PMI_RANK": "5", "PMI_SIZE": "8", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, ("mpi", 5, 8)),
+        (
+            {"PMI_RANK": "5", "PMI_SIZE": "8", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"},
+            ("mpi", 5, 8),
+        ),
         ({"PALS_RANKID": "9", "PALS_LOCAL_SIZE": "4"}, ("mpi", 9, 10)),
         ({"RANK": "2", "WORLD_SIZE": "4", "MASTER_ADDR": "node", "PMI_RANK": "0"}, ("torch", 2, 4)),
     ],
@@ -19,7 +22,9 @@ def test_launchers_are_told_apart(environment, expected):
 
 
 def test_tasks_that_mpi_does_not_join_are_refused(launch, tiny_yaml):
-    result = launch("-m", "dopplus.prepare", tiny_yaml, env={"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"})
+    result = launch(
+        "-m", "dopplus.prepare", tiny_yaml, env={"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    )
     assert result.returncode == 2
     assert "each would do all the work" in result.stderr
 

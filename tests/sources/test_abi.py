@@ -16,7 +16,7 @@ from dopplus.core.grid import Grid
 from dopplus.core.times import MINUTE, SECOND, Time
 from dopplus.generated.abi import BANDS, FULL_DISK, file_name, scene_around, to_counts, write_band
 from dopplus.sources.abi import Abi, parse_name
-from dopplus.sources.abi_band import read_band
+from dopplus.sources.abi_band import fixed_grid, read_band
 
 GRID = Grid(south=10.05, north=10.95, west=-72.95, east=-72.05, step=0.1)
 SCENE = scene_around(GRID)
@@ -48,6 +48,13 @@ def test_real_scans_agree_with_satpy(real_data, index):
     grid = Grid(south=y - 15, north=y + 15, west=x - 30, east=x + 30, step=0.1)
     with h5py.File(path) as file:
         values[file["DQF"][:].view(np.uint8) > 1] = np.nan
+        fixed, angles_are_floats = fixed_grid(file), file["x"].dtype.kind == "f"
+    seen, (own_lat, own_lon) = np.isfinite(lat), fixed.locate(fixed.x, fixed.y)
+    assert abs(own_lat - lat)[seen].max() < 1e-5
+    assert abs(own_lon - grid.near(lon))[seen].max() < 1e-5
+    if angles_are_floats:
+        # satpy then navigates in float32. Its 20 cm error moves five pixels over a cell's edge.
+        lat, lon = own_lat, own_lon
     # NaN wherever a flag or the radiance floor applies to any pixel of a cell.
     expected = binned(values.astype(float), lat, lon, grid, "mean")
     compared = np.isfinite(expected)
@@ -148,7 +155,9 @@ def test_a_reprocessed_file_is_preferred(tmp_path):
 
 
 def test_two_satellites_at_one_time_need_a_choice(tmp_path):
-    names = [file_name(band, NOON, "F", satellite) for band in (7, 13) for satellite in ("G16", "G17")]
+    names = [
+        file_name(band, NOON, "F", satellite) for band in (7, 13) for satellite in ("G16", "G17")
+    ]
     with pytest.raises(InputError, match=r"observations\.satellite"):
         listed(tmp_path, names)
     assert all("G17" in path for path in listed(tmp_path, [], satellite="G17").files[NOON])

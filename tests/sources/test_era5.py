@@ -16,7 +16,11 @@ NOON = Time("2022-07-01T12:00:00")
 
 def source(path, grid, upper_air="", levels=(), single_level=()):
     settings = Guidance(
-        source="era5", path=path, upper_air=tuple(upper_air), levels=levels, single_level=single_level
+        source="era5",
+        path=path,
+        upper_air=tuple(upper_air),
+        levels=levels,
+        single_level=single_level,
     )
     return Era5(settings, grid)
 
@@ -30,7 +34,9 @@ def linked(folder, paths):
 def at(path, name, era5, **where):
     field = xr.load_dataset(path)[name].sel(where)
     field = field.assign_coords(longitude=(field.longitude + 180) % 360 - 180).sortby("longitude")
-    return field.sel(latitude=era5.lat, longitude=era5.lon, method="nearest", tolerance=1e-4).squeeze()
+    return field.sel(
+        latitude=era5.lat, longitude=era5.lon, method="nearest", tolerance=1e-4
+    ).squeeze()
 
 
 def test_old_layout_with_a_file_for_each_variable(real_data, tmp_path):
@@ -49,8 +55,12 @@ def test_old_layout_with_a_file_for_each_variable(real_data, tmp_path):
 def test_old_layout_on_pressure_levels(real_data):
     path, time = real_data / "era5/ERA5_2020-01-01_pl_u.nc", Time("2020-01-01T23", "s")
     era5 = source(path, EUROPE, single_level=("U500",))
-    np.testing.assert_allclose(era5.read(time)[0], at(path, "u", era5, time=time, level=500), rtol=1e-6)
-    with pytest.raises(InputError, match="lacks U_ml100, T_ml100"):  # 100 hPa is not model level 100.
+    np.testing.assert_allclose(
+        era5.read(time)[0], at(path, "u", era5, time=time, level=500), rtol=1e-6
+    )
+    with pytest.raises(
+        InputError, match="lacks U_ml100, T_ml100"
+    ):  # 100 hPa is not model level 100.
         source(path, EUROPE, "UT", (100,))
 
 

@@ -28,8 +28,12 @@ def test_other_layouts_and_stray_files_change_nothing(real_data, tmp_path, caplo
     turned = xr.load_dataset(path).isel(lat=slice(None, None, -1)).transpose("time", "lon", "lat")
     turned = turned.assign_coords(lon=turned.lon.astype(float) % 360).drop_encoding()
     (tmp_path / "raw/deep").mkdir(parents=True)
-    turned.fillna(-9999).rename(lat="latitude", lon="longitude").to_netcdf(tmp_path / "raw/deep/a.nc")
+    turned.fillna(-9999).rename(lat="latitude", lon="longitude").to_netcdf(
+        tmp_path / "raw/deep/a.nc"
+    )
     (tmp_path / "raw/login.nc4").write_text("<html>Earthdata Login</html>")
     (tmp_path / "raw/notes.txt").write_text("downloaded on Monday")
-    np.testing.assert_array_equal(prepared(tmp_path / "a", tmp_path / "raw"), prepared(tmp_path / "b", path))
+    np.testing.assert_array_equal(
+        prepared(tmp_path / "a", tmp_path / "raw"), prepared(tmp_path / "b", path)
+    )
     assert "login.nc4" in caplog.text

@@ -13,7 +13,9 @@ GRID = Grid(south=-9.95, north=19.95, west=-89.95, east=-60.05, step=0.1)
 
 def test_real_elevation_gives_the_andes_the_amazon_and_a_flat_sea(real_data):
     statics = Statics(Terrain(path=real_data / "terrain/etopo5_caribbean.nc"), GRID)
-    fields = xr.DataArray(statics.read(EPOCH), {"field": ["z", "land"], "lat": statics.lat, "lon": statics.lon})
+    fields = xr.DataArray(
+        statics.read(EPOCH), {"field": ["z", "land"], "lat": statics.lat, "lon": statics.lon}
+    )
 
     def at(lat, lon):
         return tuple(fields.sel(lat=lat, lon=lon, method="nearest").values / [9.80665, 1])
@@ -32,9 +34,13 @@ def test_elevation_must_cover_the_grid(real_data):
 
 def test_era5_geopotential_needs_its_land_mask(tmp_path):
     axes = {"latitude": np.arange(25.0, -15, -1), "longitude": np.arange(260.0, 310)}
-    ones = xr.DataArray(np.ones((40, 50)), axes).expand_dims(valid_time=[np.datetime64("2020", "ns")])
+    ones = xr.DataArray(np.ones((40, 50)), axes).expand_dims(
+        valid_time=[np.datetime64("2020", "ns")]
+    )
     path = tmp_path / "invariant.nc"
-    xr.Dataset({"z": (500 * ones).assign_attrs(units="m**2 s**-2"), "lsm": ones / 4}).to_netcdf(path)
+    xr.Dataset({"z": (500 * ones).assign_attrs(units="m**2 s**-2"), "lsm": ones / 4}).to_netcdf(
+        path
+    )
     with pytest.raises(InputError, match=r"terrain\.land_mask"):
         Statics(Terrain(path=path), GRID).read(EPOCH)
     geopotential, land = Statics(Terrain(path=path, land_mask=path), GRID).read(EPOCH)

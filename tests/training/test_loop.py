@@ -22,7 +22,9 @@ def test_statistics_come_from_the_training_period_alone(finished):
     statistics = read_header(finished.forecast_model).card.statistics
     frames = dopplus.open_archive(finished.archive_dir).astype(float)
     kelvins = frames.C13.sel(time=slice(*finished.periods.train))
-    assert statistics["C13"] == pytest.approx((kelvins.mean(), kelvins.std()), abs=1e-3)
+    assert statistics["C13"] == pytest.approx(
+        (kelvins.values.mean(), kelvins.values.std()), abs=1e-3
+    )
     assert abs(frames.C13.mean() - kelvins.mean()) > 0.1
 
 
@@ -31,12 +33,19 @@ def test_the_best_validated_model_is_kept_and_tensorboard_agrees(finished):
     assert list(checks.step) == [3, 6]
     assert read_header(finished.forecast_model).notes["step"] == checks.step[checks.loss.idxmin()]
     events = EventAccumulator(str(finished.model_dir / "tensorboard")).Reload()
-    np.testing.assert_allclose([e.value for e in events.Scalars("train/loss")], steps(finished).loss, rtol=1e-6)
+    np.testing.assert_allclose(
+        [e.value for e in events.Scalars("train/loss")], steps(finished).loss, rtol=1e-6
+    )
 
 
 def test_validation_is_the_weighted_error_of_real_forecasts(finished):
-    model, header = dopplus.load(finished.model_dir, precision="fp32"), read_header(finished.forecast_model)
-    frames, guidance = (dopplus.open_archive(finished.archive_dir, part) for part in ("observations", "guidance"))
+    model, header = (
+        dopplus.load(finished.model_dir, precision="fp32"),
+        read_header(finished.forecast_model),
+    )
+    frames, guidance = (
+        dopplus.open_archive(finished.archive_dir, part) for part in ("observations", "guidance")
+    )
     stepper, losses = model.stepper, []
     for start in frames.time.sel(time=slice(*finished.periods.validation)).values[:-1]:
         frame = frames.sel(time=start).to_dataarray().values
@@ -52,17 +61,33 @@ def test_validation_is_the_weighted_error_of_real_forecasts(finished):
 def test_two_deepspeed_ranks_learn_as_one_does(launch, tiny_yaml, finished, on_archive, launcher):
     config = on_archive()
     places = [f"workdir={config.workdir}", f"archive={config.archive}", "training.device=cpu"]
-    result = launch("-m", "dopplus.train", tiny_yaml, *places, "training.micro_batch_size=1", ranks=2, launcher=launcher)
+    result = launch(
+        "-m",
+        "dopplus.train",
+        tiny_yaml,
+        *places,
+        "training.micro_batch_size=1",
+        ranks=2,
+        launcher=launcher,
+    )
     assert result.returncode == 0, result.stderr
     assert "DeepSpeed in fp32 on 2 x cpu, batch 4 as 2 x 1 a rank, DALI" in result.stderr
-    for name, column in (("steps", "loss"), ("steps", "gradient_norm"), ("validation", "rollout_loss")):
-        np.testing.assert_allclose(steps(config, name)[column], steps(finished, name)[column], rtol=1e-3)
+    for name, column in (
+        ("steps", "loss"),
+        ("steps", "gradient_norm"),
+        ("validation", "rollout_loss"),
+    ):
+        np.testing.assert_allclose(
+            steps(config, name)[column], steps(finished, name)[column], rtol=1e-3
+        )
     np.testing.assert_allclose(steps(config).loss, steps(finished).loss, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_follows_fp32_without_equalling_it(finished, on_archive, precision):
-    config = on_archive(f"training.precision={precision}", "training.max_steps=2", "training.validations=1")
+    config = on_archive(
+        f"training.precision={precision}", "training.max_steps=2", "training.validations=1"
+    )
     loop.train(config, World())
     assert 1e-7 < abs(steps(config).loss[0] / steps(finished).loss[0] - 1) < 0.02
     assert {value.dtype for value in load_file(config.forecast_model).values()} == {torch.float32}
@@ -104,7 +129,9 @@ def test_a_finished_run_is_skipped_extended_or_protected(on_archive):
 
 
 def test_a_run_that_stops_being_finite_ends_with_an_error(on_archive):
-    config = on_archive("training={learning_rate: 1e30, validations: 1}", "model.spectral_norm=false")
+    config = on_archive(
+        "training={learning_rate: 1e30, validations: 1}", "model.spectral_norm=false"
+    )
     with pytest.raises(RunError, match="not finite at step 2"):
         loop.train(config, World())
     assert not config.forecast_model.exists()
@@ -123,6 +150,8 @@ def test_the_schedule_equals_torchs_cosine_restarts():
 
 def test_under_max_minutes_the_schedule_follows_the_clock():
     schedule = Schedule(Training(max_minutes=10, final_learning_rate=0), pairs=40)
-    assert schedule.learning_rate(5, 300) == schedule.learning_rate(5000, 300) == pytest.approx(5e-4)
+    assert (
+        schedule.learning_rate(5, 300) == schedule.learning_rate(5000, 300) == pytest.approx(5e-4)
+    )
     assert schedule.learning_rate(5, 6) == pytest.approx(5e-4, rel=1e-3)  # Halfway through warm-up.
     assert schedule.fraction(5, 600) == 1

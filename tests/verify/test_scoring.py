@@ -40,7 +40,9 @@ def two_models(finished, on_archive):
 
 
 @pytest.mark.parametrize("conventions", ["default", "paper"])
-def test_scores_equal_the_scores_package_on_the_cells_that_all_share(two_models, on_archive, conventions):
+def test_scores_equal_the_scores_package_on_the_cells_that_all_share(
+    two_models, on_archive, conventions
+):
     config, paths = on_archive(f"score.conventions={conventions}"), two_models[1]
     rewrite(paths[0], lambda forecast: forecast.where(forecast.lat > 11))
     score(config, World())
@@ -72,8 +74,16 @@ def test_regions_sum_their_own_cells():
     error = np.random.default_rng(0).normal(size=grid.shape).astype(np.float32)
     regions, zero = Regions(grid, "none"), np.zeros_like(error)
     sums = regions.sums(error, zero, zero, np.ones(grid.shape, bool))[:, SUMS.index("error")]
-    parts = {"all": error, "east_of_100w": error[:, 2:], "tropics": error[1:6], "north": error[3:], "south": error[:3]}
-    assert dict(zip(regions.names, sums, strict=True)) == pytest.approx({k: v.sum(dtype=float) for k, v in parts.items()})
+    parts = {
+        "all": error,
+        "east_of_100w": error[:, 2:],
+        "tropics": error[1:6],
+        "north": error[3:],
+        "south": error[:3],
+    }
+    assert dict(zip(regions.names, sums, strict=True)) == pytest.approx(
+        {k: v.sum(dtype=float) for k, v in parts.items()}
+    )
 
 
 def test_persistence_on_the_real_week_matches_the_published_row(real_data, tmp_path):
@@ -97,7 +107,9 @@ def test_models_meet_on_shared_starts_and_keep_their_own_leads(two_models):
     for path in paths[1:]:
         rewrite(path, lambda forecast: forecast.isel(forecast_period=[2, 5]))
     score(config, World())
-    tiny, other = (summary(config, model=name, channel="C13", metric="mae") for name in ("tiny", "other"))
+    tiny, other = (
+        summary(config, model=name, channel="C13", metric="mae") for name in ("tiny", "other")
+    )
     np.testing.assert_allclose(other, tiny[[2, 5]])
     assert xr.load_dataset(config.scores_dir / "scores.nc").start.size == 2
 
@@ -105,12 +117,17 @@ def test_models_meet_on_shared_starts_and_keep_their_own_leads(two_models):
 def test_scores_are_reused_only_while_their_forecasts_stand(two_models):
     config, paths = two_models
     score(config, World())
-    before, bias = (config.scores_dir / "scores.nc").stat().st_mtime_ns, summary(config, model="other", channel="C13", metric="bias")
+    before, bias = (
+        (config.scores_dir / "scores.nc").stat().st_mtime_ns,
+        summary(config, model="other", channel="C13", metric="bias"),
+    )
     score(config, World())
     assert (config.scores_dir / "scores.nc").stat().st_mtime_ns == before
     rewrite(paths[0], lambda forecast: forecast.assign(C13=forecast.C13 + 3))
     score(config, World())
-    np.testing.assert_allclose(summary(config, model="other", channel="C13", metric="bias"), bias + 1, atol=1e-4)
+    np.testing.assert_allclose(
+        summary(config, model="other", channel="C13", metric="bias"), bias + 1, atol=1e-4
+    )
 
 
 def test_forecasts_from_different_weights_are_not_pooled(two_models):
@@ -129,6 +146,15 @@ def test_a_folder_name_never_becomes_a_spreadsheet_formula(two_models):
 
 def test_two_ranks_give_the_same_scores(launch, tiny_yaml, finished, two_models):
     config, _ = two_models
-    result = launch("-m", "dopplus.score", tiny_yaml, f"workdir={config.workdir}", f"archive={config.archive}", ranks=2)
+    result = launch(
+        "-m",
+        "dopplus.score",
+        tiny_yaml,
+        f"workdir={config.workdir}",
+        f"archive={config.archive}",
+        ranks=2,
+    )
     assert result.returncode == 0, result.stderr
-    np.testing.assert_allclose(summary(config, model="tiny"), summary(finished, model="tiny"), rtol=1e-6)
+    np.testing.assert_allclose(
+        summary(config, model="tiny"), summary(finished, model="tiny"), rtol=1e-6
+    )

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmark install
+
+demo: install
+	$(BIN)/dopplus demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/test-tools
+	$(BIN)/python tools/benchmark_network.py
+	$(BIN)/python tools/benchmark_stages.py
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[all]'
+	touch $@
+
+# The peer network is one module of miles-credit, and needs none of that package's dependencies.
+.venv/test-tools: .venv/installed
+	$(INSTALL) --editable '.[all,test]'
+	$(INSTALL) --no-deps miles-credit
+	touch $@
