@@ -81,6 +81,7 @@ def tiny_settings(folder):
             "validations": 2,
             "rollout_steps": 3,
             "precision": "fp32",
+            "device": "cpu",
         },
         "forecast": {
             "start": "2022-07-02T03:00",
@@ -88,6 +89,7 @@ def tiny_settings(folder):
             "every": "1h",
             "length": "2h",
             "precision": "fp32",
+            "device": "cpu",
         },
     }
 

@@ -101,6 +101,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=15 if DEVICE.type == "cuda" else 3)
     options = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = False  # So that fp32 means the same for the peer.
     cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads"
     print(
         torch.cuda.get_device_name() if DEVICE.type == "cuda" else cpu, f"torch {torch.__version__}"

@@ -78,7 +78,9 @@ def time_part(config: Config, part: str) -> float:
     def work() -> None:
         ingest(config, {part: plan(config, config.model.timestep)[part]}, World())
 
-    seconds = cpu_seconds(work, lambda: shutil.rmtree(config.archive_dir / part, ignore_errors=True))
+    seconds = cpu_seconds(
+        work, lambda: shutil.rmtree(config.archive_dir / part, ignore_errors=True)
+    )
     return seconds / open_part(config, part).times.size
 
 
@@ -96,7 +98,9 @@ def observations(config: Config) -> None:
         return scene
 
     def resampled(resampler: str, **options: object) -> float:
-        return cpu_seconds(lambda: loaded().resample(area, resampler=resampler, **options)["C13"].values)
+        return cpu_seconds(
+            lambda: loaded().resample(area, resampler=resampler, **options)["C13"].values
+        )
 
     show("ABI, a full-disk band", ours, "satpy bucket average", resampled("bucket_avg"))
     buckets = BucketResampler(area, *loaded()["C13"].area.get_lonlats(chunks=4068))
@@ -117,7 +121,12 @@ def guidance(config: Config) -> None:
                 fine = fields.isel(valid_time=0).interp(latitude=padded.lat, longitude=padded.lon)
                 fine.astype("float32").to_netcdf(config.workdir / "interpolated.nc")
 
-    show("ERA5, an hour of 51 channels", ours, "xarray interp and to_netcdf", cpu_seconds(interpolated))
+    show(
+        "ERA5, an hour of 51 channels",
+        ours,
+        "xarray interp and to_netcdf",
+        cpu_seconds(interpolated),
+    )
 
 
 def loading(config: Config) -> None:
@@ -130,12 +139,16 @@ def loading(config: Config) -> None:
     padded, paths = config.grid.padded(), [config.workdir / f"{name}.zarr" for name in "ab"]
     stored = (
         dopplus.open_archive(config.archive_dir).isel(time=[0, 1]),
-        dopplus.open_archive(config.archive_dir, "guidance").isel(time=[0]).interp(lat=padded.lat, lon=padded.lon),
+        dopplus.open_archive(config.archive_dir, "guidance")
+        .isel(time=[0])
+        .interp(lat=padded.lat, lon=padded.lon),
     )
     for dataset, path in zip(stored, paths, strict=True):
         dataset.drop_vars("origin").astype("float32").chunk(time=1).to_zarr(path, mode="w")
     opened = [xr.open_zarr(path, chunks=None) for path in paths]
-    peer = cpu_seconds(lambda: [dataset.isel(time=slice(None)).to_dataarray().values for dataset in opened])
+    peer = cpu_seconds(
+        lambda: [dataset.isel(time=slice(None)).to_dataarray().values for dataset in opened]
+    )
     show("A training sample", ours, "xarray from zarr", peer)
 
 
@@ -145,20 +158,36 @@ def scoring(config: Config) -> None:
     scale, offset = np.array([packing(name) for name in truth.channels]).T[..., None, None]
     codes = np.nan_to_num((truth.read(truth.times[1]) - offset) / scale).astype(np.int16)
     path = forecast_path(config.forecasts_dir / "lagged", start)
-    write_forecast(path, empty_forecast(config.grid, start, lead_times, {}), truth.channels, [codes] * lead_times.size)
-    ours = cpu_seconds(lambda: score.execute(config, World()), lambda: shutil.rmtree(config.scores_dir, ignore_errors=True))
+    write_forecast(
+        path,
+        empty_forecast(config.grid, start, lead_times, {}),
+        truth.channels,
+        [codes] * lead_times.size,
+    )
+    ours = cpu_seconds(
+        lambda: score.execute(config, World()),
+        lambda: shutil.rmtree(config.scores_dir, ignore_errors=True),
+    )
 
     def with_scores() -> None:
         archive, forecast = dopplus.open_archive(config.archive_dir), xr.load_dataset(path)
         observed = archive.sel(time=forecast.time).load()
         climatology = observed.mean("forecast_period")
         lat, lon = observed.lat, observed.lon
-        for region in ({}, {"lon": lon >= -100}, {"lat": abs(lat) <= 24}, {"lat": lat >= 0}, {"lat": lat < 0}):
+        for region in (
+            {},
+            {"lon": lon >= -100},
+            {"lat": abs(lat) <= 24},
+            {"lat": lat >= 0},
+            {"lat": lat < 0},
+        ):
             there = observed.sel(region)
             scores.continuous.mae(climatology.sel(region), there, reduce_dims=["lat", "lon"])
             for model in (forecast, archive.isel(time=0, drop=True)):
                 for metric in ("mae", "rmse", "additive_bias"):
-                    getattr(scores.continuous, metric)(model.sel(region), there, reduce_dims=["lat", "lon"])
+                    getattr(scores.continuous, metric)(
+                        model.sel(region), there, reduce_dims=["lat", "lon"]
+                    )
 
     steps = lead_times.size
     show("Scores of a frame", ours / steps, "scores and xarray", cpu_seconds(with_scores) / steps)
@@ -166,7 +195,9 @@ def scoring(config: Config) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--conus", type=Path, help="a folder with real CONUS scans of bands 4, 7-10")
+    parser.add_argument(
+        "--conus", type=Path, help="a folder with real CONUS scans of bands 4, 7-10"
+    )
     conus = parser.parse_args().conus
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)

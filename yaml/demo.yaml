@@ -13,7 +13,7 @@ model:
   name: dop_plus
   timestep: 30min
   predict: change
-  widths: [48, 48, 48, 48]
+  widths: [32, 16, 16, 16]
   depths: [1, 1, 1, 1]
   head_size: 16
   short_window: 4
@@ -21,9 +21,10 @@ model:
   first_kernels: [4, 8]
   spectral_norm: false
 training:
-  max_steps: 600
-  batch_size: 8
-  micro_batch_size: 8
+  max_steps: 500
+  batch_size: 24
+  micro_batch_size: 24
+  crop: 32
   learning_rate: 2e-3
   validations: 4
   rollout_samples: 4

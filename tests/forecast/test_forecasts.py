@@ -31,7 +31,7 @@ def inputs(finished):
 @pytest.fixture
 def model(finished, tmp_path):
     """From a lone copy of the file."""
-    return dopplus.load(shutil.copy(finished.forecast_model, tmp_path), precision="fp32")
+    return dopplus.load(shutil.copy(finished.forecast_model, tmp_path), "cpu", "fp32")
 
 
 def test_a_campaigns_files_concatenate_as_cf(finished):

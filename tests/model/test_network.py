@@ -44,10 +44,7 @@ def test_the_authors_output_is_reproduced(reference, form, device):
     folder, arguments, expected = reference
     network = from_credit(folder / "model.yml", folder / "weights.safetensors").to(device)
     abi, guidance, offset = (argument.to(device) for argument in arguments)
-    with (
-        torch.set_grad_enabled(form != "no_grad"),
-        torch.backends.cudnn.flags(True, allow_tf32=False),
-    ):
+    with torch.set_grad_enabled(form != "no_grad"):
         if form == "hourly":
             output = network.for_inference("fp32").under(guidance, steps=6)(abi, offset)
         else:
