@@ -12,20 +12,19 @@ model:
   name: nowcast
   timestep: 30min
   predict: change
-  widths: [48, 48, 48, 48]
+  widths: [64, 32, 16, 16]
   depths: [1, 1, 1, 1]
   head_size: 16
   short_window: 4
   # Long windows span the image, so their reach would differ between a crop and the whole grid.
   long_windows: [1, 1, 1, 1]
   first_kernels: [4, 8, 16]
-  spectral_norm: false
 training:
   max_minutes: 30
   seed: 0
-  batch_size: 8
-  micro_batch_size: 8
-  crop: 96
-  learning_rate: 2e-3
-  rollout_samples: 4
+  batch_size: 16
+  micro_batch_size: 16
+  crop: 64
+  learning_rate: 4e-3
+  rollout_samples: 8
 forecast: {start: 2019-12-30T01:00, end: 2019-12-31T16:00, every: 3h, length: 6h}
