@@ -10,6 +10,7 @@ from dopplus import __version__
 from dopplus.core.errors import InputError, RunError
 
 COMMANDS = {
+    "fetch": "download the raw files that the settings need",
     "prepare": "turn raw files into an archive of HDF5 shards",
     "train": "train a model, or resume its training",
     "infer": "make a campaign of forecasts",
@@ -17,6 +18,7 @@ COMMANDS = {
     "report": "draw the figures and write one HTML page",
     "run": "all of the above, skipping what is done",
     "demo": "generate a small world, and run DOP+ and DOP on it",
+    "import-credit": "convert a model that was trained with NCAR's CREDIT",
 }
 
 
@@ -32,6 +34,11 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("dir", nargs="?", default="runs/demo", help="default: %(default)s")
         else:
             command.add_argument("config", help="a YAML file of settings")
+        if name in ("fetch", "prepare"):
+            parts = ("observations", "guidance", "statics")
+            command.add_argument("--only", choices=parts, help="one part of the data")
+        if name == "fetch":
+            command.add_argument("--dry-run", action="store_true", help="print files and bytes")
         command.add_argument(
             "overrides", nargs="*", default=[], metavar="key.path=value", help="change a setting"
         )
@@ -41,7 +48,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     given = sys.argv[1:] if arguments is None else arguments
     # The deepspeed launcher adds this option; the environment says the same.
-    options = _parser().parse_args([word for word in given if not word.startswith("--local_rank=")])
+    parser = _parser()
+    known, rest = parser.parse_known_args([w for w in given if not w.startswith("--local_rank=")])
+    if unknown := [word for word in rest if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options = vars(known)
+    # argparse leaves over the overrides that follow an option.
+    command, overrides = options.pop("command"), options.pop("overrides") + rest
 
     from dopplus.config import load_config
     from dopplus.core.progress import start_logging
@@ -52,13 +65,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     start_logging(rank)
     try:
         world = current_world()
-        module = import_module(f"dopplus.{options.command}")
-        if options.command == "demo":
-            module.execute(options.dir, options.overrides, world)
+        module = import_module(f"dopplus.{command.replace('-', '_')}")
+        if command == "demo":
+            module.execute(options["dir"], overrides, world)
         else:
-            module.execute(
-                world.once(lambda: load_config(options.config, options.overrides)), world
-            )
+            path = options.pop("config")
+            module.execute(world.once(lambda: load_config(path, overrides)), world, **options)
     except KeyboardInterrupt:
         status, shared = 130, False
     except Exception as error:

@@ -4,8 +4,8 @@ from dopplus import infer, prepare, report, score, train
 from dopplus.cli import run_as_module
 from dopplus.config import Config
 from dopplus.forecast import campaign
+from dopplus.forecast.clock import forecast_clock
 from dopplus.ingest.plan import check_starts, plan
-from dopplus.ingest.shards import ingest
 from dopplus.parallel import World
 from dopplus.training import loop
 
@@ -22,11 +22,10 @@ def make_forecasts(config: Config, world: World) -> None:
     world.each(lambda: campaign.check(config, world))
     if trains:
         world.each(lambda: loop.check(config, world))
-    timestep = prepare.forecast_timestep(config)
-    plans = world.once(lambda: plan(config, timestep))
+    plans = world.once(lambda: plan(config, forecast_clock(config)))
     world.once(lambda: check_starts(config, plans["observations"]))
-    ingest(config, plans, world)
-    world.once(lambda: campaign.check_inputs(config, timestep))
+    prepare.carry_out(config, plans, world)
+    world.once(lambda: campaign.check_inputs(config))
     if trains:
         train.execute(config, world)
     infer.execute(config, world)

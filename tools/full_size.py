@@ -78,7 +78,7 @@ def time_forecast(config: Config, world: World) -> None:
     settings = config.forecast
     with timed("load the model"):
         model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
-    inputs = Inputs(config, guided=True, step=model.card.timestep)
+    inputs = Inputs(config, guided=True, clock=model.card.clock)
     path = forecast_path(config.forecasts_dir / config.model.name, settings.start)
     steps = settings.length // model.card.timestep
     for attempt in ("first", "warm", "warm") if model.device.type == "cuda" else ("first",):

@@ -1,10 +1,10 @@
 # A small model on one week of real clouds, sized for two CPU cores.
-# docs/data.md says how to get the merged IR and elevation files.
+# `dopplus fetch` downloads its files; docs/data.md says what that needs.
 workdir: runs/caribbean
 grid: {south: -9.95, north: 19.95, west: -89.95, east: -60.05, step: 0.1}
 observations: {source: mergir, path: data/clouds}
 guidance: null
-terrain: {path: data/etopo5_caribbean.nc}
+terrain: {path: data/gmted}  # or a netCDF file of elevation, such as ETOPO5
 periods:
   train: [2019-12-25T00:00, 2019-12-29T11:30]
   validation: [2019-12-29T12:00, 2019-12-29T23:30]

@@ -3,14 +3,14 @@
 # their public code.
 workdir: runs/paper
 grid: {south: -50.1, north: 50.1, west: -121.1, east: -28.9, step: 0.1}
-observations: {source: abi, path: data/abi, bands: [4, 7, 8, 9, 10, 13], scene: F}
+observations: {source: abi, path: data/abi, bands: [4, 7, 8, 9, 10, 13], satellite: east, scene: F}
 guidance:
   source: era5
   path: data/era5
   upper_air: [U, V, T, Q]
   levels: [70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137]
   single_level: [SP, t2m, V500, U500, T500, Z500, Q500]
-terrain: {path: data/elevation.nc, land_mask: data/era5_land_mask.nc}
+terrain: {path: data/gmted, land_mask: data/era5_land_mask.nc}
 periods:
   # Full disks have come every 10 minutes only since 2 April 2019; earlier ones form no pair.
   train: [2018-04-01T00:00, 2022-06-30T23:50]

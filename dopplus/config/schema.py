@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from dopplus.config.values import Band, Distinct, Duration, Instant, Location, Name, Section
-from dopplus.core.channels import band_name
+from dopplus.config.inputs import Credit, Fetch, Guidance, Observations, Terrain
+from dopplus.config.values import Distinct, Duration, Instant, Location, Name, Section
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
@@ -27,51 +27,6 @@ MAX_FORECAST_HOURS = 24 * 60
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Device = Literal["auto", "cpu", "cuda"]
 PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
-UpperAir = Literal["U", "V", "T", "Q"]
-ModelLevel = Annotated[int, Field(ge=1, le=137)]
-SingleLevel = Annotated[str, Field(pattern=r"^(SP|t2m|[UVTQZ][1-9]\d{0,3})$")]
-
-
-class Observations(Section):
-    source: Literal["abi", "mergir"]
-    path: Location
-    max_missing: float = Field(default=0.25, ge=0, lt=1)
-    bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] = (4, 7, 8, 9, 10, 13)
-    satellite: Literal["G16", "G17", "G18", "G19"] | None = None
-    scene: Literal["F", "C", "M1", "M2"] | None = None
-    max_zenith: float = Field(default=74.0, gt=0, le=90)
-
-    @property
-    def channels(self) -> tuple[str, ...]:
-        return tuple(map(band_name, self.bands)) if self.source == "abi" else ("Tb",)
-
-
-class Guidance(Section):
-    source: Literal["era5"]
-    path: Location
-    upper_air: Annotated[tuple[UpperAir, ...], Distinct] = ("U", "V", "T", "Q")
-    levels: Annotated[tuple[ModelLevel, ...], Distinct] = (
-        *(70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137),
-    )
-    single_level: Annotated[tuple[SingleLevel, ...], Distinct] = (
-        *("SP", "t2m", "V500", "U500", "T500", "Z500", "Q500"),
-    )
-
-    @property
-    def channels(self) -> tuple[str, ...]:
-        on_levels = (f"{name}_ml{level}" for name in self.upper_air for level in self.levels)
-        return (*on_levels, *self.single_level)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.channels:
-            raise ValueError("no variable is chosen; set guidance to null to go without")
-        return self
-
-
-class Terrain(Section):
-    path: Location
-    land_mask: Location | None = None
 
 
 def _ordered(period: tuple[Time, Time]) -> tuple[Time, Time]:
@@ -195,6 +150,8 @@ class Config(Section):
     training: Training | None = None
     forecast: Forecast | None = None
     score: Score = Score()
+    fetch: Fetch = Fetch()
+    credit: Credit | None = None
 
     @property
     def archive_dir(self) -> Path:

@@ -23,6 +23,8 @@ class Section(BaseModel):
 
 
 def _expand(path: Path) -> Path:
+    if re.match(r"\w\w+:/", str(path)):
+        raise ValueError("must be a local path, not a URL")
     if unset := [name for name in re.findall(r"\$\{?(\w+)", str(path)) if name not in os.environ]:
         raise ValueError(f"the environment variable {unset[0]} is not set")
     return Path(os.path.expanduser(os.path.expandvars(path)))
@@ -50,8 +52,28 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
+def _url(url: str) -> str:
+    if "@" in url or "?" in url:
+        raise ValueError("a URL must not hold credentials or a query; see docs/data.md")
+    return url.rstrip("/")
+
+
+def _bucket_or_path(value: object) -> str | Path:
+    if not isinstance(value, str | Path):
+        raise ValueError("must be a path")
+    return _url(str(value)) if str(value).startswith("s3://") else _expand(Path(value))
+
+
 Distinct = AfterValidator(_distinct)
 Location = Annotated[Path, AfterValidator(_expand)]
+Locations = Annotated[
+    tuple[Location, ...],
+    BeforeValidator(lambda paths: paths if isinstance(paths, list | tuple) else [paths]),
+    Field(min_length=1),
+]
+BucketOrLocation = Annotated[str | Path, PlainValidator(_bucket_or_path)]
+BucketUrl = Annotated[str, Field(pattern="^s3://."), AfterValidator(_url)]
+WebUrl = Annotated[str, Field(pattern="^https?://."), AfterValidator(_url)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
 Instant = Annotated[times.Time, PlainValidator(_whole_minute), PlainSerializer(times.show)]
 Duration = Annotated[

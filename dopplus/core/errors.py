@@ -1,12 +1,17 @@
 """The errors that users can act on."""
 
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
 
 class InputError(ValueError):
     """Bad input or settings. Commands print the message alone and exit with status 2."""
+
+
+class MissingExtra(InputError):
+    """An optional dependency is not installed."""
 
 
 class RunError(RuntimeError):
@@ -18,10 +23,18 @@ def require(module: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(
+        raise MissingExtra(
             f"{purpose} needs {module} ({error}). Install dopplus with the 'cluster' extra, "
             "or with 'all' on a machine that has no MPI library."
         ) from error
+
+
+def without_secrets(text: object, secrets: Iterable[str | None] = ()) -> str:
+    """A client's message, less the parts of its URLs that can hold a password or a signature."""
+    cleaned = re.sub(r"(://)[^/\s]*@|(?<=\w)\?[^\s'\")]+", r"\1", str(text))
+    for secret in filter(None, secrets):
+        cleaned = cleaned.replace(secret, "***")
+    return cleaned
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:

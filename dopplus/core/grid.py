@@ -104,6 +104,10 @@ class Grid(BaseModel):
             step=self.step,
         )
 
+    def rows(self, part: slice) -> "Grid":
+        lat = self.lat[part]
+        return self.model_copy(update={"south": float(lat[0]), "north": float(lat[-1])})
+
     def near(self, lon: Axis) -> Axis:
         """The same longitudes, expressed within 180 degrees of the grid's middle."""
         return east_of(lon, (self.west + self.east) / 2 - 180)

@@ -29,13 +29,15 @@ def position(times: Times) -> tuple[Axis, Axis, Axis]:
     return np.arcsin(np.sin(obliquity) * np.sin(longitude)), sidereal - right_ascension, distance
 
 
-def irradiance(hour: Time, lat: Axis, lon: Axis, convert: Callable[[Any], Any] = np.asarray) -> Any:
-    """J m-2 on (lat, lon) over the hour that ends at `hour`, as ERA5 defines `tisr`.
+def irradiance(
+    hour: Time, lat: Axis, lon: Axis, convert: Callable[[Any], Any] = np.asarray, minutes: int = 60
+) -> Any:
+    """J m-2 on (lat, lon) over the `minutes` that end at `hour`; over 60 it is ERA5's `tisr`.
 
     `convert` receives the small per-axis factors, so that torch can form the field on its device.
     """
-    declination, hour_angle, distance = position(hour - 10 * MINUTE * np.arange(7))
-    trapezoid_seconds = np.array([300, 600, 600, 600, 600, 600, 300])
+    declination, hour_angle, distance = position(hour - MINUTE * np.arange(0, minutes + 1, 10))
+    trapezoid_seconds = np.array([300, *[600] * (distance.size - 2), 300])
     energy = SOLAR_CONSTANT / distance**2 * trapezoid_seconds
     lat, lon = np.radians(lat), np.radians(lon)
     constant, amplitude, daily = (

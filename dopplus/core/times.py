@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,21 @@ def leads(length: Span, timestep: Span) -> NDArray[np.timedelta64]:
     return timestep * np.arange(1, length // timestep + 1)
 
 
-def guidance_hours(starts: Times, length: Span, timestep: Span) -> Times:
-    """Every hour of guidance that forecasts from `starts` read."""
-    return np.unique(nearest_hour(starts[:, None] + leads(length, timestep) - timestep))
+class Clock(NamedTuple):
+    """How a model keeps time. `scan_offset` is how long after a frame's time it takes it to be."""
+
+    timestep: Span
+    scan_offset: Span = Span(0, "s")
+
+    def input_times(self, starts: Any, length: Span) -> Times:
+        """(..., step): the time of each step's input, to the model."""
+        return (
+            np.expand_dims(starts, -1)
+            + self.scan_offset
+            + leads(length, self.timestep)
+            - self.timestep
+        )
+
+    def guidance_hours(self, starts: Any, length: Span) -> Times:
+        """Every hour of guidance that forecasts from `starts` read."""
+        return np.unique(nearest_hour(self.input_times(starts, length)))

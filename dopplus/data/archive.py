@@ -1,12 +1,13 @@
 """An archive's three parts, and the settings that each depends on."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from dopplus.config import Config
 from dopplus.data.store import Store
 
 Part = Literal["observations", "guidance", "statics"]
+PARTS: tuple[Part, ...] = get_args(Part)
 
 
 def part_folder(config: Config, part: Part) -> Path:
@@ -19,7 +20,9 @@ def part_settings(config: Config, part: Part) -> dict[str, Any]:
     if part == "observations":
         chosen = {"source", "max_missing"}
         if config.observations.source == "abi":
-            chosen |= {"bands", "max_zenith", "satellite", "scene"}
+            chosen |= {"bands", "max_zenith", "satellite", "scene", "calibration"}
+        elif config.observations.source == "credit":
+            chosen |= {"bands"}
         settings[part] = config.observations.model_dump(mode="json", include=chosen)
     elif part == "guidance" and config.guidance:
         settings[part] = config.guidance.model_dump(mode="json", exclude={"path"})

@@ -142,7 +142,7 @@ class Shard:
 
     @property
     def dropped(self) -> dict[Time, dict[str, str]]:
-        """For each frame left out, its `reason` and the fingerprint of its `inputs`."""
+        """For each frame left out: the `kind`, `reason` and `file` at fault, and its `inputs`."""
         return {Time(time, "s"): why for time, why in json.loads(self._file["dropped"][()]).items()}
 
     def _chunk(self, row: int, index: int) -> bytes:

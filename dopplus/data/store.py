@@ -90,6 +90,20 @@ class Store:
         """Whether each of `times` is stored."""
         return np.searchsorted(self.times, times, "right") > np.searchsorted(self.times, times)
 
+    @property
+    def dropped(self) -> dict[Time, dict[str, str]]:
+        return {time: why for path in self.paths for time, why in self.shard(path).dropped.items()}
+
+    @property
+    def unreadable(self) -> list[str]:
+        """What was wrong with the raw files whose times could not be told, when last listed."""
+        path = self.folder / "unreadable.json"
+        return json.loads(path.read_bytes()) if path.exists() else []
+
+    def note_unreadable(self, problems: list[str]) -> None:
+        if problems != self.unreadable:
+            write_text(self.folder / "unreadable.json", json.dumps(problems, indent=1))
+
     def why_absent(self, time: Time) -> str:
         path = self.path_of(time)
         why = self.shard(path).dropped.get(time) if path.exists() else None

@@ -16,7 +16,9 @@ from dopplus.core.files import atomic, write_text
 from dopplus.core.times import EPOCH, MINUTE, Time, show
 from dopplus.data.archive import open_part
 from dopplus.data.forecasts import forecast_path, open_forecast
+from dopplus.data.inventory import Inventory
 from dopplus.data.scores import read_scores
+from dopplus.figures.coverage import coverage_calendar
 from dopplus.figures.curves import line_styles, skill_curves, training_curves
 from dopplus.figures.maps import case_panels
 
@@ -60,6 +62,7 @@ def write_report(config: Config) -> Path:
     )
     runs = {model: config.workdir / "models" / model for model in models}
     runs = {model: run for model, run in runs.items() if (run / "validation.csv").exists()}
+    inventory = Inventory.of(config)
     template = Environment(loader=PackageLoader("dopplus.figures"), autoescape=True)
     page = template.get_template("report.html").render(
         config=config,
@@ -73,6 +76,9 @@ def write_report(config: Config) -> Path:
         case=save("case", _case(config, card, start)),
         case_start=show(start),
         training=save("training", training_curves(runs, styles)) if runs else None,
+        inventory=inventory,
+        calendar=save("coverage", coverage_calendar(*inventory.calendar())),
+        show=show,
         version=__version__,
     )
     write_text(folder / "index.html", page)

@@ -10,13 +10,13 @@ import xarray as xr
 from dopplus.core.channels import Floats, channel
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.files import model_file
-from dopplus.core.times import Time, Times, guidance_hours, parse_span, parse_time, show
+from dopplus.core.times import Time, Times, parse_span, parse_time, show
 from dopplus.data.dataset import channel_attributes
 from dopplus.data.forecasts import DIMENSIONS
 from dopplus.forecast.model import LoadedModel, check_members
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
-from dopplus.sources.netcdf import NativeCut, standardise
+from dopplus.sources.netcdf import NativeCut, row_of, standardise
 
 
 def load(path: str | PathLike[str], device: str = "auto", precision: str = "auto") -> "Model":
@@ -51,7 +51,7 @@ class Model(LoadedModel):
         if first not in times:
             raise InputError(f"observations have no frame at {show(first)}")
         frame = self._frame(observations, first, max_missing)
-        feed = self._feed(guidance, guidance_hours(np.array([first]), span, self.card.timestep))
+        feed = self._feed(guidance, self.card.clock.guidance_hours(first, span))
 
         forecast, steps = self.rollout(frame, first, span, feed)
         values = np.empty((len(frame), forecast.time.size, *frame.shape[1:]), np.float32)
@@ -63,7 +63,13 @@ class Model(LoadedModel):
 
     def _frame(self, observations: xr.Dataset, time: Time, max_missing: float) -> Floats:
         grid = self.card.grid
-        cut = NativeCut.between(observations, grid, grid.axes, "the observations' area")
+        cut = NativeCut.between(
+            observations.lat.values,
+            observations.lon.values,
+            grid,
+            grid.axes,
+            "the observations' area",
+        )
         if not grid.matches(cut.lat, cut.lon):
             raise InputError(f"observations are not on the model's grid: {grid} by {grid.step:g}")
         frame = _read(observations, cut, time)
@@ -89,7 +95,11 @@ class Model(LoadedModel):
         if (lacking := np.setdiff1d(hours, fields.time.values.astype("M8[s]"))).size:
             raise InputError(f"guidance lacks {some_of(map(show, lacking))}")
         cut = NativeCut.between(
-            fields, self.card.grid, self.card.grid.padded().axes, "the guidance"
+            fields.lat.values,
+            fields.lon.values,
+            self.card.grid,
+            self.card.grid.padded().axes,
+            "the guidance",
         )
         by_hour = {hour: _read(fields, cut, hour) for hour in hours}
         for hour, values in by_hour.items():
@@ -113,5 +123,5 @@ def _select(dataset: xr.Dataset, names: Sequence[str], role: str) -> xr.Dataset:
 
 
 def _read(dataset: xr.Dataset, cut: NativeCut, time: Time) -> Floats:
-    row = np.flatnonzero(dataset.time.values == time)[0]
+    row = row_of(dataset, time)
     return np.stack([cut.read(field.variable.isel(time=row)) for field in dataset.values()])

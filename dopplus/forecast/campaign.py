@@ -12,10 +12,11 @@ from dopplus.config import Config
 from dopplus.core.errors import InputError, RunError, some_of
 from dopplus.core.files import fingerprint
 from dopplus.core.progress import log, track
-from dopplus.core.times import Span, Time, Times, guidance_hours, leads, show
+from dopplus.core.times import Clock, Time, Times, leads, show
 from dopplus.data.archive import open_part
 from dopplus.data.forecasts import forecast_path, open_forecast, packing, write_forecast
 from dopplus.data.store import Store
+from dopplus.forecast.clock import forecast_clock
 from dopplus.forecast.model import LoadedModel, check_members
 from dopplus.model.card import ModelCard
 from dopplus.model.checkpoint import read_header
@@ -26,14 +27,12 @@ from dopplus.parallel.device import choose_device, choose_precision
 
 def check(config: Config, world: World) -> None:
     """Raise now whatever error the settings or the machine would cause later."""
-    settings, timestep = config.for_forecasting(), config.model.timestep
+    settings = config.for_forecasting()
     check_members(settings.members)
     choose_device(settings.device, world)
     if settings.checkpoint:
-        card = read_header(config.forecast_model).card
-        _check_fit(config, card)
-        timestep = card.timestep
-    leads(settings.length, timestep)
+        _check_fit(config, read_header(config.forecast_model).card)
+    leads(settings.length, forecast_clock(config).timestep)
 
 
 def _check_fit(config: Config, card: ModelCard) -> None:
@@ -44,10 +43,16 @@ def _check_fit(config: Config, card: ModelCard) -> None:
     if lacking := [name for name in (*card.observed, *card.guidance) if name not in offered]:
         raise InputError(f"{path} needs {some_of(lacking)}, which the settings do not provide")
 
+    if config.observations.calibrated_as != card.conventions.calibration:
+        raise InputError(
+            f"{path} was trained on images with the {card.conventions.calibration} calibration: "
+            f"prepare them with observations.calibration={card.conventions.calibration}"
+        )
 
-def check_inputs(config: Config, step: Span) -> None:
+
+def check_inputs(config: Config) -> None:
     """Refuse a campaign that could not finish with what the archive holds."""
-    inputs = Inputs(config, config.guidance is not None, step)
+    inputs = Inputs(config, config.guidance is not None, forecast_clock(config))
     if problems := [p for start in config.for_forecasting().starts if (p := inputs.problem(start))]:
         raise InputError(_failures(problems))
 
@@ -60,13 +65,13 @@ def _failures(problems: list[str]) -> str:
 
 
 class Inputs:
-    def __init__(self, config: Config, guided: bool, step: Span) -> None:
-        self.length, self.timestep = config.for_forecasting().length, step
+    def __init__(self, config: Config, guided: bool, clock: Clock) -> None:
+        self.length, self.clock = config.for_forecasting().length, clock
         self.observations = open_part(config, "observations")
         self.guidance: Store | None = open_part(config, "guidance") if guided else None
 
     def hours(self, start: Time) -> Times:
-        return guidance_hours(np.array([start]), self.length, self.timestep)
+        return self.clock.guidance_hours(start, self.length)
 
     def problem(self, start: Time) -> str | None:
         if not self.observations.has(start):
@@ -98,7 +103,7 @@ def run_campaign(config: Config, world: World) -> None:
         check(config, world)
         card, identity, _ = read_header(config.forecast_model)
         _check_fit(config, card)
-        inputs = Inputs(config, bool(card.guidance), card.timestep)
+        inputs = Inputs(config, bool(card.guidance), card.clock)
         precision = choose_precision(settings.precision, choose_device(settings.device, world))
         due, problems = {}, []
         for start in settings.starts:

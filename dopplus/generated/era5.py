@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from dopplus.config.schema import Guidance
+from dopplus.config.inputs import Guidance
 from dopplus.core.channels import GRAVITY, Floats
 from dopplus.core.files import atomic
 from dopplus.core.grid import Axis

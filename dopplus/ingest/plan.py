@@ -1,6 +1,6 @@
 """Deciding what to ingest, and finding what is wrong with the input before any long work."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,21 +9,14 @@ import numpy as np
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.progress import log
-from dopplus.core.times import (
-    EPOCH,
-    Span,
-    Times,
-    guidance_hours,
-    leads,
-    minutes,
-    nearest_hour,
-    show,
-)
-from dopplus.data.archive import Part, open_part, part_folder
+from dopplus.core.times import EPOCH, Clock, Times, minutes, nearest_hour, show
+from dopplus.data.archive import PARTS, Part, open_part, part_folder
+from dopplus.data.needs import Needs
 from dopplus.data.samples import sequence_starts, within
 from dopplus.data.store import Store
-from dopplus.sources.abi import Abi
-from dopplus.sources.base import Source
+from dopplus.sources.abi import Abi, AbiBucket
+from dopplus.sources.base import Source, Wanted
+from dopplus.sources.credit import CreditImages
 from dopplus.sources.era5 import Era5
 from dopplus.sources.mergir import MergedIr
 from dopplus.sources.terrain import Statics
@@ -33,8 +26,23 @@ from dopplus.sources.terrain import Statics
 class PartPlan:
     part: Part
     source: Source
+    where: str
     wanted: Times  # Listed times to store, or to record as dropped.
     stored: Times
+
+    @classmethod
+    def of(
+        cls, config: Config, part: Part, source: Source, where: object, keep: Wanted | None
+    ) -> "PartPlan":
+        for problem in source.listing.unreadable:
+            log.warning("%s", problem)
+        listed = np.unique(np.array([*source.listing.files, *source.listing.incomplete], "M8[s]"))
+        stored = listed[:0]
+        if Store.exists(part_folder(config, part)):
+            store = open_part(config, part)
+            # Guidance from a later, larger download is cut to the grid that is already stored.
+            stored, source.lat, source.lon = store.times, store.lat, store.lon
+        return cls(part, source, str(where), listed[keep(listed)] if keep else listed, stored)
 
     @cached_property
     def expected(self) -> Times:
@@ -42,124 +50,87 @@ class PartPlan:
         whole = [time for time in self.wanted if time in self.source.listing.files]
         return np.union1d(self.stored, np.array(whole, "M8[s]"))
 
+    def describe(self) -> str:
+        listing = self.source.listing
+        problems = [f"{show(time)} {why}" for time, why in listing.incomplete.items()]
+        if span := listing.span or (listing.files and (min(listing.files), max(listing.files))):
+            state, problems = f"has times from {show(span[0])} to {show(span[1])}", []
+        else:
+            state = "has nothing usable"
+        problems += listing.unreadable
+        return f"{self.where} {state}" + (f" ({some_of(problems, 3)})" if problems else "")
 
-def plan(config: Config, forecast_timestep: Span) -> dict[Part, PartPlan]:
+    def require(self, times: Times, purpose: str, advice: str = "") -> None:
+        if (lacking := np.setdiff1d(times, self.expected)).size:
+            why = self.source.listing.incomplete
+            named = (show(time) + (f" ({why[time]})" if time in why else "") for time in lacking)
+            need = f"{purpose} needs {self.part} for {some_of(named, 3)}"
+            raise InputError(f"{need}, but {self.describe()}{advice}")
+
+
+def plan(config: Config, clock: Clock, parts: Collection[Part] = PARTS) -> dict[Part, PartPlan]:
     """Reads only names and headers, and writes nothing."""
-    plans: dict[Part, PartPlan] = {}
-
-    def add(part: Part, source: Source, wanted: Callable[[Times], np.ndarray]) -> PartPlan:
-        for problem in source.listing.unreadable:
-            log.warning("%s", problem)
-        listed = np.array(sorted([*source.listing.files, *source.listing.incomplete]), "M8[s]")
-        stored = listed[:0]
-        if Store.exists(part_folder(config, part)):
-            store = open_part(config, part)
-            # Guidance from a later, larger download is cut to the grid that is already stored.
-            stored, source.lat, source.lon = store.times, store.lat, store.lon
-        plans[part] = PartPlan(part, source, listed[wanted(listed)], stored)
-        return plans[part]
-
-    def wanted(times: Times) -> np.ndarray:
-        return _is_wanted(config, forecast_timestep, times)
-
-    settings = config.observations
-    source: Source = (
-        Abi(settings, config.grid)
-        if settings.source == "abi"
-        else MergedIr(settings, config.grid, wanted)
-    )
-    frames = add("observations", source, wanted).expected
-    in_periods = {name: within(frames, period) for name, period in config.periods or ()}
-    for name, times in in_periods.items():
-        if not times.size:
-            raise InputError(f"periods.{name} holds no frame: {_describe(source, settings.path)}")
-    if not frames.size:
-        raise InputError(f"there is nothing to prepare: {_describe(source, settings.path)}")
-
-    hours = None
-    if config.guidance:
-        needs = {f"periods.{name}": nearest_hour(times) for name, times in in_periods.items()}
-        if config.forecast:
-            needs["forecast"] = guidance_hours(
-                config.forecast.starts, config.forecast.length, forecast_timestep
-            )
-        needed = np.concatenate(list(needs.values())) if config.periods else None
-        source = Era5(config.guidance, config.grid)
-        hours = add(
-            "guidance",
-            source,
-            lambda times: np.ones(times.size, bool) if needed is None else np.isin(times, needed),
-        ).expected
-        for name, need in needs.items():
-            _check_guidance(config, source, hours, name, need)
-
-    if config.training:
-        for name, times in in_periods.items():
+    needs, plans = Needs(config, clock), dict[Part, PartPlan]()
+    frames = {name: np.array(period) for name, period in config.periods or ()}
+    if "observations" in parts:
+        plans["observations"] = observations = _plan_observations(config, needs)
+        frames = {
+            name: within(observations.expected, period) for name, period in config.periods or ()
+        }
+        for name, times in frames.items():
+            if not times.size:
+                raise InputError(f"periods.{name} holds no frame: {observations.describe()}")
+        if not observations.expected.size:
+            raise InputError(f"there is nothing to prepare: {observations.describe()}")
+    if "guidance" in parts and config.guidance:
+        plans["guidance"] = _plan_guidance(config, needs, frames)
+    if "observations" in parts and config.training:
+        hours = plans["guidance"].expected if "guidance" in plans else None
+        for name, times in frames.items():
             if not sequence_starts(times, hours, config.model.timestep).size:
                 raise InputError(
                     f"periods.{name} holds no two frames {minutes(config.model.timestep)} min "
                     f"apart (model.timestep): its frames are at {some_of(map(show, times))}"
                 )
-    if config.terrain:
-        add("statics", Statics(config.terrain, config.grid), lambda times: times == EPOCH)
-        plans["statics"].source.read(EPOCH)
+    if "statics" in parts and config.terrain:
+        source = Statics(config.terrain, config.grid)
+        plans["statics"] = PartPlan.of(config, "statics", source, config.terrain.path, None)
+        if not plans["statics"].stored.size:
+            source.read(EPOCH)
+    if not plans:
+        raise InputError(f"the settings have nothing to make {some_of(parts)} from")
     return plans
 
 
-def check_starts(config: Config, observations: PartPlan) -> None:
-    """Refuse a campaign that has a start time without a scan."""
-    if (lacking := np.setdiff1d(config.for_forecasting().starts, observations.expected)).size:
-        raise InputError(
-            f"forecast needs observations for {_explained(lacking, observations.source)}, but "
-            f"{_describe(observations.source, config.observations.path)}. List start times to go "
-            "without under forecast.skip."
+def _plan_observations(config: Config, needs: Needs) -> PartPlan:
+    settings, grid = config.observations, config.grid
+    keep = needs.has_frame if config.periods else None
+    source: Source
+    if settings.source == "abi" and isinstance(settings.path, str):
+        source, keep = AbiBucket(settings, grid, needs.frame_hours, config.fetch), needs.has_frame
+    else:
+        source = {"abi": Abi, "mergir": MergedIr, "credit": CreditImages}[settings.source](
+            settings, grid
         )
+    return PartPlan.of(config, "observations", source, settings.path, keep)
 
 
-def _explained(times: Times, source: Source) -> str:
-    why = source.listing.incomplete
-    return some_of((show(time) + (f" ({why[time]})" if time in why else "") for time in times), 3)
-
-
-def _is_wanted(config: Config, timestep: Span, times: Times) -> np.ndarray:
-    """Without periods, everything. With them, the periods and what the forecasts need."""
-    if config.periods is None:
-        return np.ones(times.size, bool)
-    wanted = np.zeros(times.size, bool)
-    for _, (first, last) in config.periods:
-        wanted |= (times >= first) & (times <= last)
-    if config.forecast:
-        # Every frame up to a forecast's end, so that models with other time steps can be scored.
-        starts, length = config.forecast.starts, leads(config.forecast.length, timestep)[-1]
-        latest = starts[np.maximum(np.searchsorted(starts, times, "right") - 1, 0)]
-        wanted |= (times >= latest) & (times <= latest + length)
-    return wanted
-
-
-def _describe(source: Source, path: object) -> str:
-    listing = source.listing
-    if listing.files:
-        return f"{path} has times from {show(min(listing.files))} to {show(max(listing.files))}"
-    problems = [f"{show(time)} {why}" for time, why in listing.incomplete.items()]
-    problems += listing.unreadable
-    return f"{path} has nothing usable for the chosen times" + (
-        f" ({some_of(problems, 3)})" if problems else ""
-    )
-
-
-def _check_guidance(
-    config: Config, source: Source, hours: Times, purpose: str, need: Times
-) -> None:
+def _plan_guidance(config: Config, needs: Needs, frames: dict[str, Times]) -> PartPlan:
     """A forecast needs each of its hours. A period may have gaps, but must be spanned."""
     assert config.guidance is not None
-    if purpose != "forecast":
+    hours = needs.guidance_hours
+    keep = (lambda times: np.isin(times, hours)) if config.periods else None
+    source = Era5(config.guidance, config.grid, keep)
+    guidance = PartPlan.of(config, "guidance", source, config.guidance.where, None)
+    for name, times in frames.items():
         # The last frame of a period is only ever a target.
-        need = need[: max(need.size - 1, 1)]
-        listed = np.union1d(hours, np.array(list(source.listing.files), "M8[s]"))
-        if listed.size:
-            need = need[(need < listed[0]) | (need > listed[-1])]
-    if (lacking := np.setdiff1d(need, hours)).size:
-        raise InputError(
-            f"{purpose} needs guidance for {_explained(lacking, source)}, but "
-            f"{_describe(source, config.guidance.path)}"
-        )
+        need, have = nearest_hour(times[: max(times.size - 1, 1)]), guidance.expected
+        outside = need[(need < have[0]) | (need > have[-1])] if have.size else need
+        guidance.require(outside, f"periods.{name}")
+    guidance.require(needs.forecast_hours, "forecast")
+    return guidance
+
+
+def check_starts(config: Config, observations: PartPlan) -> None:
+    advice = ". List start times to go without under forecast.skip."
+    observations.require(config.for_forecasting().starts, "forecast", advice)

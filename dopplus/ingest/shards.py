@@ -1,9 +1,18 @@
-"""Carrying out a plan: each rank brings whole days up to date."""
+"""Carrying out a plan.
+
+Each rank reads an equal run of the frames and writes them as pieces, at most a day long. Pieces
+are then merged into the days' shards, so the archive does not depend on the number of ranks.
+"""
 
 import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
@@ -11,106 +20,187 @@ from dopplus.core.files import fingerprint
 from dopplus.core.progress import log, track
 from dopplus.core.times import Time, show
 from dopplus.data.archive import Part, open_part, part_folder, part_settings
-from dopplus.data.shard import Frame, write_shard
+from dopplus.data.shard import Frame, Shard, write_shard
 from dopplus.data.store import DESCRIPTION, Store
 from dopplus.ingest.plan import PartPlan
 from dopplus.parallel import World
-from dopplus.sources.base import Source, Unreadable, Unusable
+from dopplus.sources.base import Source, Unusable
 
 
 def ingest(config: Config, plans: dict[Part, PartPlan], world: World) -> None:
     for plan in plans.values():
-        _ingest_part(config, plan, world)
+        with ExitStack() as stack:
+            folder = part_folder(config, plan.part)
+            if world.once(lambda: _begin(config, plan, stack)):  # noqa: B023
+                _update(config, plan, world)
+            else:
+                log.info("%s is read-only, and is used as it stands", folder)
+            world.once(lambda: _summarise(config, plan))  # noqa: B023
 
 
-def _ingest_part(config: Config, plan: PartPlan, world: World) -> None:
+def _begin(config: Config, plan: PartPlan, stack: ExitStack) -> bool:
+    """Take the part's lock and clear up after a killed job. False if it cannot be written."""
     folder, source = part_folder(config, plan.part), plan.source
-
-    def create() -> None:
-        if not Store.exists(folder):
-            settings = part_settings(config, plan.part)
-            Store.create(folder, settings, source.channels, source.lat, source.lon)
-
-    def update_own_days() -> int:
-        store = open_part(config, plan.part)
-        days = [list(times) for _, times in groupby(plan.wanted, store.path_of)]
-        return sum(
-            _update_day(store, source, times, config.observations.max_missing)
-            for times in track(world.share(days), f"prepare {plan.part}")
+    if Store.exists(folder) and not os.access(folder, os.W_OK):
+        return False
+    stack.enter_context(_locked(folder))
+    if not Store.exists(folder):
+        Store.create(
+            folder, part_settings(config, plan.part), source.channels, source.lat, source.lon
         )
+    store = open_part(config, plan.part)
+    for leftover in folder.glob(".*.partial"):
+        leftover.unlink()
+    _merge_all(store, _pending(store))
+    store.note_unreadable(source.listing.unreadable)
+    return True
 
-    def summarise() -> None:
-        store = open_part(config, plan.part)
-        dropped = plan.wanted[~store.has(plan.wanted)]
-        if not store.times.size:
-            reasons = some_of(map(store.why_absent, dropped[:2]))
-            for path in [*store.paths, folder / DESCRIPTION]:
-                path.unlink()  # They hold no frame, and corrected settings can start afresh.
-            raise InputError(f"none of the {plan.part} can be used: {reasons}")
-        kept = plan.wanted.size - dropped.size
-        log.info("%s: %d kept (%d new), %d dropped", plan.part, kept, added, dropped.size)
 
-    world.once(create)
-    added = sum(world.each(update_own_days))
-    world.once(summarise)
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.parent / f".{folder.name}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("waiting for another job that is preparing %s", folder)
+        lock.acquire(poll_interval=0.5)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _update(config: Config, plan: PartPlan, world: World) -> None:
+    store, source = world.once(lambda: open_part(config, plan.part)), plan.source
+    # Another job may have created the part since this one was planned.
+    source.lat, source.lon = store.lat, store.lon
+    days = [list(times) for _, times in groupby(plan.wanted, lambda time: time.astype("M8[D]"))]
+    shares = world.each(
+        lambda: [t for times in world.share(days) for t in _due(store, source, times)]
+    )
+    due = np.sort(np.array([time for share in shares for time in share], "M8[s]"))
+    runs = np.array_split(due, world.size)
+    own = runs[world.rank]
+    shared_days = {
+        store.path_of(time) for run in runs if run is not own for time in (*run[:1], *run[-1:])
+    }
+
+    def write_own() -> None:
+        source.expect(list(own))
+        for path, times in groupby(track(list(own), f"prepare {plan.part}"), store.path_of):
+            _write_piece(store, path, source, times, config.observations.max_missing)
+            if path not in shared_days:
+                _merge(store, path)
+
+    world.each(write_own)
+    split_days = world.once(lambda: _pending(store))
+    world.each(lambda: _merge_all(store, world.share(split_days)))
 
 
 def _inputs(source: Source, time: Time) -> str:
     """Changes when a frame's raw files do, but not when their folder is renamed."""
-    stats = []
-    for path in source.listing.files.get(time, ()):
-        status = os.stat(path) if os.path.exists(path) else None
-        stats.append((os.path.basename(path), status and (status.st_size, status.st_mtime_ns)))
-    return fingerprint([stats, source.listing.incomplete.get(time)])
+    files = [
+        (os.path.basename(path), source.version(path))
+        for path in source.listing.files.get(time, ())
+    ]
+    return fingerprint([files, source.listing.incomplete.get(time)])
 
 
-def _update_day(store: Store, source: Source, times: list[Time], max_missing: float) -> int:
-    """Read the frames whose files are new or changed, and keep the rest. Returns how many."""
+def _due(store: Store, source: Source, times: Sequence[Time]) -> list[Time]:
+    """Those of one day's times that are new, whose files changed, or that could not be read."""
     path = store.path_of(times[0])
-    old = store.shard(path) if path.exists() else None
-    rows, dropped = (old.rows, old.dropped) if old else ({}, {})
-    seen = {time: why["inputs"] for time, why in dropped.items()}
-    if old:
-        seen |= {time: old.records["inputs"][row].decode() for time, row in rows.items()}
-    inputs = {time: _inputs(source, time) for time in times}
-    changed = {time for time in times if seen.get(time) != inputs[time]}
-    if not changed:
-        return 0
+    if not path.exists():
+        return list(times)
+    shard = store.shard(path)
+    seen = {
+        time: why["inputs"] for time, why in shard.dropped.items() if why["kind"] != "unreadable"
+    }
+    seen |= {time: shard.records["inputs"][row].decode() for time, row in shard.rows.items()}
+    return [
+        time
+        for time in times
+        if seen.get(time) != _inputs(source, time)
+        and not (time in shard.rows and time in source.listing.incomplete)
+    ]
 
-    added = 0
-    with write_shard(path, store.channels, store.lat, store.lon) as shard:
-        shard.dropped = dropped
-        for time in sorted({*rows, *changed}):
-            frame = None
-            if time in changed:
-                try:
-                    frame = _read_frame(source, time, inputs[time], max_missing)
-                    dropped.pop(time, None)
-                    added += 1
-                except Unusable as error:
-                    # A stored frame outlives the loss or damage of its raw files.
-                    outcome = "kept as stored" if time in rows else "dropped"
-                    log.warning("%s %s: %s", show(time), outcome, error)
-                    if time not in rows:
-                        # A read may fail for a passing reason, so the next run tries it again.
-                        tried = "" if isinstance(error, Unreadable) else inputs[time]
-                        dropped[time] = {"reason": str(error), "inputs": tried}
-            if frame is None and old and time in rows:
-                frame = old.frame(time)
-            if frame is not None:
-                shard.append(frame)
-    return added
+
+def _write_piece(
+    store: Store, path: Path, source: Source, times: Iterator[Time], max_missing: float
+) -> None:
+    stored = store.shard(path).rows if path.exists() else {}
+    piece = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}.piece")
+    with write_shard(piece, store.channels, store.lat, store.lon) as shard:
+        for time in times:
+            inputs = _inputs(source, time)
+            try:
+                shard.append(_read_frame(source, time, inputs, max_missing))
+            except Unusable as error:
+                # A stored frame outlives the loss or damage of its raw files.
+                log.warning(
+                    "%s %s: %s",
+                    show(time),
+                    "stays as stored" if time in stored else "dropped",
+                    error,
+                )
+                why = {"kind": error.kind, "reason": str(error), "file": error.file}
+                shard.dropped[time] = why | {"inputs": inputs}
 
 
 def _read_frame(source: Source, time: Time, inputs: str, max_missing: float) -> Frame:
-    if time in source.listing.incomplete:
+    if time not in source.listing.files:
         raise Unusable(source.listing.incomplete[time])
     values = source.read(time)
-    missing = [np.count_nonzero(~np.isfinite(field)) / field.size for field in values]
-    if max(missing) > max_missing:
+    missing = [1 - np.count_nonzero(np.isfinite(field)) / field.size for field in values]
+    if max(missing) > max_missing + 1e-12:
         raise Unusable(
             f"{max(missing):.1%} of {source.channels[np.argmax(missing)]} is missing on the grid, "
-            f"over the limit of {max_missing:.0%} (observations.max_missing)"
+            f"over the limit of {max_missing:.0%} (observations.max_missing)",
+            "too many holes",
         )
     origin = os.path.basename(source.listing.files[time][0])
     return Frame.pack(time, values, source.channels, inputs, origin)
+
+
+def _pending(store: Store) -> list[Path]:
+    days = {piece.name.partition(".")[0] for piece in store.folder.glob("????-??-??.*.piece")}
+    return [store.folder / f"{day}.h5" for day in sorted(days)]
+
+
+def _merge_all(store: Store, paths: Sequence[Path]) -> None:
+    for path in paths:
+        _merge(store, path)
+
+
+def _merge(store: Store, path: Path) -> None:
+    """Fold a day's pieces into its shard. Compressed chunks are copied as they are."""
+    pieces = sorted(path.parent.glob(f"{path.stem}.*.piece"))
+    if len(pieces) == 1 and not path.exists():
+        pieces[0].replace(path)
+        return
+    old = [Shard(path)] if path.exists() else []
+    shards = [*old, *map(Shard, pieces)]
+    holders = {time: shard for shard in shards for time in shard.rows}
+    dropped = {
+        time: why for shard in shards for time, why in shard.dropped.items() if time not in holders
+    }
+    if not old or dropped != old[0].dropped or any(shard.rows for shard in shards[1:]):
+        with write_shard(path, store.channels, store.lat, store.lon) as merged:
+            merged.dropped = dict(sorted(dropped.items()))
+            for time in sorted(holders):
+                merged.append(holders[time].frame(time))
+    for piece in pieces:
+        piece.unlink()
+
+
+def _summarise(config: Config, plan: PartPlan) -> None:
+    store = open_part(config, plan.part)
+    dropped = plan.wanted[~store.has(plan.wanted)]
+    if plan.wanted.size and dropped.size == plan.wanted.size:
+        reasons = some_of(map(store.why_absent, dropped[:2]))
+        if not store.times.size:  # Corrected settings can then start afresh.
+            for path in [*store.paths, store.folder / DESCRIPTION]:
+                path.unlink()
+        raise InputError(f"none of the {plan.part} can be used: {reasons}")
+    kept, new = plan.wanted.size - dropped.size, store.times.size - plan.stored.size
+    log.info("%s: %d kept (%d new), %d dropped", plan.part, kept, new, dropped.size)

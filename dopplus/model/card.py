@@ -1,13 +1,27 @@
 """Everything about a model but its tensors."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
+from dopplus.config.inputs import Calibration
 from dopplus.config.values import Duration
-from dopplus.core.channels import SUN_CHANNEL
+from dopplus.core.channels import LOG_FLOOR, SUN_CHANNEL
 from dopplus.core.grid import Grid
+from dopplus.core.times import SECOND, Clock
 from dopplus.model.architecture import Architecture
+
+
+class Conventions(BaseModel):
+    """How inputs were made for the weights. Imported models differ from ours in these."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    calibration: Calibration = "default"
+    log_floor: PositiveFloat | None = LOG_FLOOR  # None: band 4 is not log-normal.
+    sun_minutes: Literal[50, 60] = 60
+    scan_offset_seconds: int = 0
+    carries_halo: bool = False  # The state between steps covers the padded grid.
 
 
 class ModelCard(BaseModel):
@@ -21,8 +35,13 @@ class ModelCard(BaseModel):
     statics: tuple[str, ...]
     # Mean and standard deviation of every input; of its logarithm, if it is log-normal.
     statistics: dict[str, tuple[float, PositiveFloat]]
+    conventions: Conventions = Conventions()
     # The settings and a digest of the data that it was trained with.
     recipe: dict[str, Any] = {}
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.timestep, self.conventions.scan_offset_seconds * SECOND)
 
     @property
     def forcing(self) -> tuple[str, ...]:

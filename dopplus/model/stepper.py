@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dopplus.core import sun
-from dopplus.core.channels import LOG_FLOOR, SUN_CHANNEL, Floats, channel
+from dopplus.core.channels import SUN_CHANNEL, Floats, channel
 from dopplus.core.errors import RunError
 from dopplus.core.grid import Axis
 from dopplus.core.times import SECOND, Time, Times, nearest_hour, show
@@ -39,7 +39,8 @@ class Scaler(nn.Module):
 
     def __init__(self, names: Sequence[str], card: ModelCard) -> None:
         super().__init__()
-        self.logarithmic = [i for i, name in enumerate(names) if channel(name).log_normal]
+        self.floor = card.conventions.log_floor
+        self.logarithmic = [i for i, n in enumerate(names) if self.floor and channel(n).log_normal]
         table = [(*card.statistics[name], *channel(name).bounds) for name in names]
         columns = torch.tensor(table).view(-1, 4, 1, 1).unbind(1)
         for name, column in zip(("mean", "std", "low", "high"), columns, strict=True):
@@ -49,7 +50,7 @@ class Scaler(nn.Module):
         if self.logarithmic:
             physical = physical.clone()
         for i in self.logarithmic:
-            physical[..., i, :, :].clamp_(min=LOG_FLOOR).log_()
+            physical[..., i, :, :].clamp_(min=self.floor).log_()
         return (physical - self.mean).div_(self.std)
 
     def inverse(self, scaled: Tensor) -> Tensor:
@@ -103,10 +104,11 @@ class Stepper(nn.Module):
         padded = self.card.grid.padded()
         lat = padded.lat[corners[:, :1] + np.arange(shape[0])]
         lon = padded.lon[corners[:, 1:] + np.arange(shape[1])]
+        minutes = self.card.conventions.sun_minutes
         computed = self.statics.new_empty(len(hours), len(self.statics) + 1, *shape)
         for i, (top, left) in enumerate(corners):
             computed[i, :-1] = self.statics[:, top : top + shape[0], left : left + shape[1]]
-            computed[i, -1] = sun.irradiance(hours[i], lat[i], lon[i], self.on_device)
+            computed[i, -1] = sun.irradiance(hours[i], lat[i], lon[i], self.on_device, minutes)
         computed = self.scale_computed(computed)
         if guidance is None or feed is None:
             return computed
@@ -139,8 +141,12 @@ class Stepper(nn.Module):
         """
         assert isinstance(self.network, TunedWXFormer), "rollouts take a stepper's for_inference()"
         state = self._state(self.on_device(frame)[None])
-        whole = np.zeros((1, 2), int), self.card.grid.padded().shape
-        for hour, group in groupby(start + self.card.timestep * np.arange(steps), nearest_hour):
+        grid, shown = self.card.grid, (slice(None), slice(None))
+        if self.card.conventions.carries_halo:
+            state, shown = F.pad(state, grid.halo[1] + grid.halo[0]), grid.interior
+        whole = np.zeros((1, 2), int), grid.padded().shape
+        inputs = self.card.clock.input_times(start, steps * self.card.timestep)
+        for hour, group in groupby(inputs, nearest_hour):
             times = np.array(list(group))
             guidance = self.on_device(feed.read(hour))[None] if feed else None
             forcing = self.forcing(np.array([hour]), guidance, feed, *whole)
@@ -148,7 +154,7 @@ class Stepper(nn.Module):
             del forcing
             for offset in self._offsets(times).split(1):
                 state = step(state, offset)
-                yield state[0]
+                yield state[0, :, *shown]
             # Whatever is not finite spreads, so one check an hour is enough.
             if not state.sum().isfinite():
                 raise RunError(

@@ -1,7 +1,7 @@
 """One ABI L1b file: counts to physical values, quality flags, and cell means."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -15,25 +15,34 @@ from dopplus.sources.abi_navigation import FixedGrid, pixel_map
 
 LAST_REFLECTIVE_BAND = 6
 WORST_USABLE_FLAG = 1  # "conditionally usable"
+_FIRST_SCAN_SECONDS = 17 * 365 * 86400  # `t` counts from 2000, and ABI first scanned in 2017.
 _PLAIN_CHUNK = (226, 226)
 
 
-def read_band(path: str, band: int, grid: Grid, max_zenith: float) -> Floats:
-    """Cell means (lat, lon) of reflectance factor or kelvins, NaN where no pixel is usable."""
-    with h5py.File(path, "r", locking=False) as file:
+def read_band(
+    source: str | BinaryIO, band: int, grid: Grid, max_zenith: float, calibration: str = "default"
+) -> Floats:
+    """Cell means (lat, lon) of reflectance factor or kelvins, NaN where no pixel is usable.
+
+    The `credit` calibration is the authors': flags are ignored, and radiance is floored at 1e-8.
+    """
+    with h5py.File(source, "r", locking=False) as file:
         if (found := int(np.ravel(file["band_id"][()])[0])) != band:
             raise ValueError(f"it holds band {found}, not band {band}")
+        if "t" in file and not file["t"][()] > _FIRST_SCAN_SECONDS:
+            raise ValueError("the scan was aborted")
         radiance, flags = file["Rad"], file["DQF"]
         if radiance.dtype.itemsize != 2 or flags.dtype.itemsize != 1:
             raise ValueError("Rad and DQF are not stored as counts and flags")
-        table = _calibration(file, band)
+        table = _calibration(file, band, calibration)
+        worst = 255 if calibration == "credit" else WORST_USABLE_FLAG
         chunk = radiance.chunks or _PLAIN_CHUNK
         read_counts = _chunk_reader(radiance, chunk, np.uint16)
         read_flags = _chunk_reader(flags, chunk, np.uint8)
         sums = np.zeros((grid.shape[0] * grid.shape[1], 2))
         for block in pixel_map(fixed_grid(file), chunk, grid, max_zenith):
             counts, quality = read_counts(block.top, block.left), read_flags(block.top, block.left)
-            _accumulate(counts, quality, table, block.start, block.stop, block.cell, sums)
+            _accumulate(counts, quality, worst, table, block.start, block.stop, block.cell, sums)
     with np.errstate(invalid="ignore"):
         return (sums[:, 0] / sums[:, 1]).astype(np.float32).reshape(grid.shape)
 
@@ -72,7 +81,7 @@ def fixed_grid(file: h5py.File) -> FixedGrid:
     )
 
 
-def _calibration(file: h5py.File, band: int) -> Floats:
+def _calibration(file: h5py.File, band: int, calibration: str) -> Floats:
     """The physical value of each of the 65,536 unsigned counts; NaN for the fill."""
 
     def constant(name: str) -> float:
@@ -84,6 +93,8 @@ def _calibration(file: h5py.File, band: int) -> Floats:
     attributes = file["Rad"].attrs
     radiance = np.arange(2**16, dtype=float) * _number(attributes["scale_factor"])
     radiance += _number(attributes["add_offset"])
+    if calibration == "credit":
+        radiance = np.maximum(radiance, 1e-8)
     if band <= LAST_REFLECTIVE_BAND:
         values = constant("kappa0") * radiance
     else:
@@ -134,6 +145,7 @@ def _chunk_reader(
 def _accumulate(
     counts: NDArray[np.uint16],
     flags: NDArray[np.uint8],
+    worst_flag: int,
     table: Floats,
     start: NDArray[np.uint32],
     stop: NDArray[np.uint32],
@@ -145,7 +157,7 @@ def _accumulate(
         total, usable = 0.0, 0
         for pixel in range(start[run], stop[run]):
             value = table[counts[pixel]]
-            if flags[pixel] <= WORST_USABLE_FLAG and not np.isnan(value):
+            if flags[pixel] <= worst_flag and not np.isnan(value):
                 total += value
                 usable += 1
         sums[cell[run], 0] += total

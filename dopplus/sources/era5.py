@@ -1,133 +1,113 @@
-"""ERA5 in the Climate Data Store's old and new netCDF layouts, kept on its own grid."""
+"""ERA5 from any provider, kept on its own grid."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
-from dopplus.config.schema import Guidance
+from dopplus.config.inputs import Guidance
 from dopplus.core import regrid
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.grid import Grid
-from dopplus.core.times import Time, show
-from dopplus.sources.base import Listing, Unusable, find_files, reading
-from dopplus.sources.netcdf import SUFFIXES, NativeCut, open_gridded
+from dopplus.core.times import HOUR, Time, Times, show
+from dopplus.sources.base import Listing, Source, Unusable, Wanted, find_files, reading
+from dopplus.sources.netcdf import NativeCut
+from dopplus.sources.volumes import SUFFIXES, open_volumes
 
-_SURFACE = {"sp": "SP", "lnsp": "SP", "t2m": "t2m"}
-_PRESSURE_UNITS = ("millibars", "millibar", "mbar", "hPa")
+_NCAR_NAME = re.compile(r"(e5\.oper\.[^/]+)\.(\d{10})_(\d{10})\.nc$")
+_NCAR_SERIES_IN_USE = re.compile(r"e5\.oper\.an\.(ml|pl|sfc)\.[\d_]+_([uvtqz]|sp|2t)\.")
 
 
-@dataclass(frozen=True)
-class _Place:
-    """Where a channel is: a file, a variable, and an index along its levels if it has any."""
-
+class _Holder(NamedTuple):
     path: str
-    variable: str
-    level: int | None
+    volume: int
+    channels: frozenset[str]
 
 
-class Era5:
+def _ncar_hours(first: str, last: str) -> Times:
+    begin, end = (Time(f"{t[:4]}-{t[4:6]}-{t[6:8]}T{t[8:]}", "s") for t in (first, last))
+    return np.arange(begin, end + HOUR, HOUR)
+
+
+class Era5(Source):
     """Variables, levels and times may be spread over the files in any way."""
 
-    def __init__(self, settings: Guidance, grid: Grid) -> None:
-        self.channels, self.grid = settings.channels, grid
-        self.listing = Listing()
-        # For each hour, the channels of every file that has it; files share these dictionaries.
-        self._places: dict[Time, list[dict[str, _Place]]] = defaultdict(list)
-        cuts: dict[str, NativeCut] = {}
-        for path in find_files(settings.path, SUFFIXES, "guidance.path"):
-            try:
-                with reading(path):
-                    self._list(path, cuts)
-            except Unusable as error:
-                self.listing.unreadable.append(str(error))
-        if absent := [name for name in self.channels if name not in cuts]:
+    def __init__(self, settings: Guidance, grid: Grid, wanted: Wanted | None = None) -> None:
+        self.channels, self.grid, self.listing = settings.channels, grid, Listing()
+        self._holders: dict[Time, list[_Holder]] = defaultdict(list)
+        self._cuts: dict[str, NativeCut] = {}
+        self._series: dict[str, frozenset[str]] = {}
+        ends: list[Time] = []
+        for root in settings.path:
+            for path in find_files(root, SUFFIXES, "guidance.path"):
+                with self.listing.noting_failure(path):
+                    for holder, times in self._contents(path):
+                        ends += [times.min(), times.max()]
+                        for time in times[wanted(times)] if wanted else times:
+                            self._holders[time].append(holder)
+        if absent := [name for name in self.channels if name not in self._cuts]:
             notes = "".join(f"; {note}" for note in self.listing.unreadable[:5])
-            raise InputError(f"guidance.path: {settings.path} lacks {', '.join(absent)}{notes}")
-        self.lat, self.lon = cuts[self.channels[0]].lat, cuts[self.channels[0]].lon
+            raise InputError(f"guidance.path: {settings.where} lacks {', '.join(absent)}{notes}")
+        self.lat, self.lon = self._cuts[self.channels[0]].lat, self._cuts[self.channels[0]].lon
+        self.listing.span = min(ends), max(ends)
 
-        for time, files in self._places.items():
-            places = self._best(files)
-            if lacking := [name for name in self.channels if name not in places]:
+        for time, holders in self._holders.items():
+            held = frozenset().union(*(holder.channels for holder in holders))
+            if lacking := [name for name in self.channels if name not in held]:
                 self.listing.incomplete[time] = f"lacks {some_of(lacking)}"
             else:
-                self.listing.files[time] = tuple(sorted({place.path for place in places.values()}))
+                self.listing.files[time] = tuple(sorted({holder.path for holder in holders}))
 
-    def _list(self, path: str, cuts: dict[str, NativeCut]) -> None:
-        dataset = open_gridded(path)
-        places = {name: at for name, at in _contents(path, dataset) if name in self.channels}
-        if places:
-            cut = NativeCut.between(dataset, self.grid, self.grid.padded().axes, "the file")
-            for name in places:
-                cuts.setdefault(name, cut)
-            for time in dataset.time.values.astype("M8[s]"):
-                self._places[time].append(places)
-
-    @staticmethod
-    def _best(files: list[dict[str, _Place]]) -> dict[str, _Place]:
-        return {name: place for places in files for name, place in places.items()}
+    def _contents(self, path: str) -> list[tuple[_Holder, Times]]:
+        # NCAR's trees have a million files. Their names give the times, and a series is all alike.
+        ncar = _NCAR_NAME.search(path)
+        if ncar and not _NCAR_SERIES_IN_USE.match(ncar[1]):
+            return []
+        if ncar and ncar[1] in self._series:
+            channels = self._series[ncar[1]]
+            return [(_Holder(path, 0, channels), _ncar_hours(ncar[2], ncar[3]))] if channels else []
+        found = []
+        for index, volume in enumerate(open_volumes(path)):
+            channels = volume.channels.intersection(self.channels)
+            if channels and volume.times.size:
+                reach = self.grid.padded().axes
+                cut = NativeCut.between(volume.lat, volume.lon, self.grid, reach, "the file")
+                self._cuts = dict.fromkeys(channels, cut) | self._cuts
+                found.append((_Holder(path, index, channels), volume.times))
+            if ncar:
+                self._series[ncar[1]] = channels
+        return found
 
     def read(self, time: Time) -> Floats:
-        places = self._best(self._places[time])
-        by_variable = defaultdict(list)
-        for index, name in enumerate(self.channels):
-            by_variable[places[name].path, places[name].variable].append(index)
+        """Where several files hold a channel, the first good one gives it."""
         values = np.empty((len(self.channels), self.lat.size, self.lon.size), np.float32)
-        for (path, variable), indices in by_variable.items():
-            levels = [places[self.channels[index]].level for index in indices]
-            with reading(path):
-                values[indices] = self._read(open_gridded(path), variable, levels, time)
-        if holed := [n for n, field in zip(self.channels, values, strict=True) if _holed(field)]:
-            raise Unusable(
-                f"{some_of(holed)} has missing values at {show(time)} in {places[holed[0]].path}"
-            )
+        lacking, errors = dict(zip(self.channels, values, strict=True)), []
+        for holder in self._holders[time]:
+            if names := [name for name in lacking if name in holder.channels]:
+                try:
+                    with reading(holder.path):
+                        self._fill(lacking, holder, names, time)
+                except Unusable as error:
+                    errors.append(error)
+        if lacking:
+            raise errors[-1]
         return values
 
-    def _read(self, dataset: xr.Dataset, name: str, levels: list[int | None], time: Time) -> Floats:
-        variable = dataset[name].variable
-        selection: dict[str, object] = {"time": np.flatnonzero(dataset.time.values == time)[0]}
-        if dimension := _level_dimension(variable):
-            selection[dimension] = levels
-        variable = variable.isel(selection)
-        cut = NativeCut.between(dataset, self.grid, (self.lat, self.lon), "the file")
-        if "expver" in variable.dims:  # Each hour is either final (1) or preliminary (5).
-            values = np.fmax.reduce(cut.read(variable.transpose("expver", ...)))
-        else:
-            values = cut.read(variable)
-        values = values.reshape(len(levels), cut.lat.size, cut.lon.size)
-        if name == "lnsp":
-            values = np.exp(values)
-        if np.array_equal(cut.lat, self.lat) and np.array_equal(cut.lon, self.lon):
-            return values
-        return regrid.bilinear(values, cut.lat, cut.lon, self.lat, self.lon)
-
-
-def _holed(field: Floats) -> bool:
-    return not np.isfinite(field).all()
-
-
-def _level_dimension(variable: xr.Variable) -> str | None:
-    return next((d for d in ("level", "model_level", "pressure_level") if d in variable.dims), None)
-
-
-def _contents(path: str, dataset: xr.Dataset) -> Iterator[tuple[str, _Place]]:
-    """The channels that a file holds."""
-    for key, field in dataset.items():
-        name, dimension = str(key), _level_dimension(field.variable)
-        if "time" not in field.dims:
-            continue
-        if dimension is None:
-            if name in _SURFACE:
-                yield _SURFACE[name], _Place(path, name, None)
-            continue
-        axis = dataset[dimension]
-        is_pressure = dimension == "pressure_level" or axis.attrs.get("units") in _PRESSURE_UNITS
-        for index, level in enumerate(axis.values):
-            if name == "lnsp" and level == 1:
-                yield "SP", _Place(path, name, index)
-            elif name in ("u", "v", "t", "q", "z"):
-                label = f"{name.upper()}{'' if is_pressure else '_ml'}{level:g}"
-                yield label, _Place(path, name, index)
+    def _fill(
+        self, lacking: dict[str, Floats], holder: _Holder, names: list[str], time: Time
+    ) -> None:
+        volume = open_volumes(holder.path)[holder.volume]
+        cut = NativeCut.between(volume.lat, volume.lon, self.grid, (self.lat, self.lon), "the file")
+        on_grid = np.array_equal(cut.lat, self.lat) and np.array_equal(cut.lon, self.lon)
+        for name, field in volume.read(time, names, cut):
+            if np.isfinite(field).all():
+                lacking.pop(name)[:] = (
+                    field
+                    if on_grid
+                    else regrid.bilinear(field, cut.lat, cut.lon, self.lat, self.lon)
+                )
+        if holed := [name for name in names if name in lacking]:
+            message = f"{some_of(holed)} has missing values at {show(time)} in {holder.path}"
+            raise Unusable(message, "unreadable", holder.path)

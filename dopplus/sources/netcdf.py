@@ -1,25 +1,37 @@
-"""Gridded netCDF files, under one set of coordinate names."""
+"""Gridded netCDF files and zarr stores, under one set of coordinate names."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 from os import stat
+from shutil import copyfileobj
+from tempfile import NamedTemporaryFile
+from typing import Any
+from zipfile import ZipFile
 
+import netCDF4
 import numpy as np
 import xarray as xr
 from scipy.io import netcdf_file
 
 from dopplus.core import regrid
 from dopplus.core.channels import Floats
-from dopplus.core.errors import InputError
+from dopplus.core.errors import InputError, require
 from dopplus.core.grid import Axis, Grid
-from dopplus.core.times import to_seconds
+from dopplus.core.times import Time, show, to_seconds
+from dopplus.sources.base import is_zarr
 
 SUFFIXES = (".nc", ".nc4")
+MAX_UNPACKED_BYTES = 32_000_000_000
 _NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time"}
 
 
 def standardise(dataset: xr.Dataset) -> xr.Dataset:
     """Name the dimensions `time`, `lat` and `lon`, with whole seconds and float64 degrees."""
+    if "valid_time" in dataset.coords and dataset.valid_time.dims == ("time",):
+        # As cfgrib converts GRIB: `time` is when a forecast began.
+        dataset = dataset.swap_dims(time="valid_time")
+    if "t" in dataset.dims:  # The authors' image stores.
+        dataset = dataset.rename(t="time")
     renames = {old: new for old, new in _NAMES.items() if old in dataset.dims}
     dataset = dataset.drop_vars(renames.values(), errors="ignore").rename(renames)
     if not {"lat", "lon"} <= dataset.indexes.keys():
@@ -33,24 +45,55 @@ def standardise(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign_coords(lat=dataset.lat.astype(float), lon=dataset.lon.astype(float))
 
 
-def open_gridded(path: str) -> xr.Dataset:
-    """A lazy, standardised dataset. The last few stay open, as a file holds many times."""
+def row_of(dataset: xr.Dataset, time: Time) -> int:
+    rows = np.flatnonzero(dataset.time.values == time)
+    if not rows.size:
+        raise ValueError(f"it lacks {show(time)}")
+    return int(rows[0])
+
+
+def open_gridded(path: str, member: str | None = None) -> xr.Dataset:
+    """A lazy, standardised netCDF file, zarr store, or netCDF `member` of a zip file.
+
+    The last few stay open, as each holds many times.
+    """
     status = stat(path)
-    return _open(path, status.st_mtime_ns, status.st_size)
+    return _open(path, member, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=16)
-def _open(path: str, *version: int) -> xr.Dataset:
+def _open(path: str, member: str | None, *version: int) -> xr.Dataset:
+    if is_zarr(path):
+        return open_zarr(path)
+    if member is None:
+        return _open_netcdf(path)
+    with ZipFile(path) as archive, NamedTemporaryFile(suffix=".nc") as unpacked:
+        if archive.getinfo(member).file_size > MAX_UNPACKED_BYTES:
+            raise ValueError(f"{member} is over {MAX_UNPACKED_BYTES:,} bytes: unzip it first")
+        copyfileobj(archive.open(member), unpacked)
+        unpacked.flush()
+        return _open_netcdf(unpacked.name)  # The open file outlives its name.
+
+
+def open_zarr(store: Any, consolidated: bool = False) -> xr.Dataset:
+    require("zarr", "reading zarr stores")
+    options: dict[str, Any] = {"consolidated": consolidated, "chunks": None, "cache": False}
+    return standardise(xr.open_dataset(store, engine="zarr", decode_timedelta=False, **options))
+
+
+def _open_netcdf(path: str) -> xr.Dataset:
     with open(path, "rb") as file:
-        classic = file.read(4) in (b"CDF\x01", b"CDF\x02")
-    if classic:
-        # netCDF-C reads zeros past the end of a classic file; scipy notices that it is short.
-        try:
-            with open(path, "rb") as file:
+        if file.read(4) in (b"CDF\x01", b"CDF\x02"):
+            # netCDF-C reads zeros past the end of a classic file; scipy notices that it is short.
+            file.seek(0)
+            try:
                 netcdf_file(file, mmap=True).close()
-        except (ValueError, TypeError, IndexError):
-            raise ValueError("the file is cut short") from None
-    return standardise(xr.open_dataset(path, engine="netcdf4", cache=False, decode_timedelta=False))
+            except (ValueError, TypeError, IndexError):
+                raise ValueError("the file is cut short") from None
+    # Each variable of each open file would otherwise keep up to 64 MB.
+    netCDF4.set_chunk_cache(4_000_000)
+    store = xr.backends.NetCDF4DataStore(netCDF4.Dataset(path))
+    return standardise(xr.open_dataset(store, cache=False, decode_timedelta=False))
 
 
 @dataclass(frozen=True)
@@ -64,16 +107,20 @@ class NativeCut:
 
     @classmethod
     def between(
-        cls, dataset: xr.Dataset, grid: Grid, reach: tuple[Axis, Axis], name: str
+        cls, lat: Axis, lon: Axis, grid: Grid, reach: tuple[Axis, Axis], name: str
     ) -> "NativeCut":
         """The data must cover `grid`; as much is taken of `reach`, (lat, lon), as there is."""
-        lat, rows = regrid.ascending(dataset.lat.values)
-        lon, columns = regrid.around(grid, dataset.lon.values)
+        lat, rows = regrid.ascending(lat)
+        lon, columns = regrid.around(grid, lon)
         if not (regrid.covers(lat, grid.lat) and regrid.covers(lon, grid.lon)):
             raise InputError(f"{name} does not cover the grid, {grid}")
         along = regrid.bracket(lat, reach[0][0], reach[0][-1])
         across = regrid.bracket(lon, reach[1][0], reach[1][-1])
         return cls(lat[along], lon[across], rows[along], columns[across])
+
+    @property
+    def key(self) -> bytes:
+        return self.rows.tobytes() + self.columns.tobytes()
 
     def read(self, variable: xr.Variable) -> Floats:
         """(..., lat, lon), from one contiguous read."""

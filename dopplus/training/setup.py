@@ -17,7 +17,7 @@ from dopplus.data.archive import open_part, part_settings
 from dopplus.data.samples import sequence_starts, window_shape, within
 from dopplus.data.store import Store
 from dopplus.model.architecture import LATER_KERNELS, Architecture
-from dopplus.model.card import ModelCard
+from dopplus.model.card import Conventions, ModelCard
 from dopplus.model.network import WXFormer
 from dopplus.model.stepper import Stepper
 
@@ -138,6 +138,7 @@ def new_stepper(config: Config, data: TrainingData) -> Stepper:
             name: (mean, std if std > 1e-6 * abs(mean) else abs(mean) or 1.0)
             for name, (mean, std) in moments.items()
         },
+        conventions=Conventions(calibration=config.observations.calibrated_as),
         recipe=recipe(config) | {"data": data.digest(config)},
     )
     torch.manual_seed(config.for_training()[0].seed)

@@ -9,8 +9,8 @@ from dopplus.core.errors import InputError
 from dopplus.core.times import (
     HOUR,
     MINUTE,
+    Clock,
     Time,
-    guidance_hours,
     nearest_hour,
     parse_span,
     parse_time,
@@ -53,5 +53,5 @@ def test_half_past_goes_to_the_later_hour():
 
 
 def test_a_forecast_needs_guidance_for_its_inputs_but_not_its_last_output():
-    hours = guidance_hours(np.array(["2020-01-01T00:30"], "M8[s]"), 2 * HOUR, 10 * MINUTE)
+    hours = Clock(10 * MINUTE).guidance_hours(Time("2020-01-01T00:30", "s"), 2 * HOUR)
     assert list(hours) == [Time("2020-01-01T01"), Time("2020-01-01T02")]

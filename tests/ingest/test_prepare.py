@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import dopplus
 from dopplus import prepare
 from dopplus.config import Config, load_config
 from dopplus.core.errors import InputError
+from dopplus.core.files import shipped
 from dopplus.core.times import HOUR, Time
 from dopplus.data.archive import open_part
+from dopplus.data.inventory import Inventory
 from dopplus.generated.abi import scene_around, to_counts, write_band
 from dopplus.parallel import World
 
@@ -101,7 +104,7 @@ def test_nothing_usable_is_an_error_that_leaves_no_settings_behind(tiny_yaml, ow
     elsewhere = ["guidance=null", "terrain=null", "grid={south: 30.05, north: 33.95}"]
     with pytest.raises(InputError, match="none of the observations can be used"):
         prepare.execute(load_config(tiny_yaml, own_raw + elsewhere), World())
-    assert list((tmp_path / "archive").rglob("*.*")) == []
+    assert list((tmp_path / "archive").rglob("[!.]*.*")) == []
 
 
 def test_guidance_that_ends_within_a_period_is_refused(tiny_yaml, own_raw, tmp_path):
@@ -110,3 +113,76 @@ def test_guidance_that_ends_within_a_period_is_refused(tiny_yaml, own_raw, tmp_p
     with pytest.raises(InputError, match=r"periods\.train needs guidance for 2022-07-02T00:00"):
         prepare.execute(load_config(tiny_yaml, own_raw), World())
     assert not (tmp_path / "archive").exists()
+
+
+def test_the_launchers_build_the_archive_part_by_part(launch, tiny_yaml, finished, tmp_path):
+    for script in ("era5", "terrain", "abi"):
+        result = launch(shipped(f"preprocess/{script}.py"), tiny_yaml, f"workdir={tmp_path}")
+        assert result.returncode == 0, result.stderr
+    assert_same_archive(tmp_path / "archive", finished.archive_dir)
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2, 3, 5])
+def test_a_kill_at_any_rename_costs_nothing(launch, tiny_yaml, finished, tmp_path, renames):
+    program = f"""
+import itertools, os, signal, sys
+from dopplus import cli
+count = itertools.count()
+def hook(event, arguments):
+    if event == "os.rename" and "archive" in str(arguments[0]) and next(count) == {renames}:
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(hook)
+cli.main(sys.argv[1:])
+"""
+    assert launch("-c", program, "prepare", tiny_yaml, f"workdir={tmp_path}").returncode == -9
+    prepare.execute(load_config(tiny_yaml, [f"workdir={tmp_path}"]), World())
+    assert_same_archive(tmp_path / "archive", finished.archive_dir)
+    assert {path.suffix for path in tmp_path.glob("archive/*/*")} == {".h5", ".json"}
+
+
+def test_two_jobs_on_one_archive_both_get_their_frames(launch, tiny_yaml, finished, tmp_path):
+    def job(override):
+        return launch("-m", "dopplus.prepare", tiny_yaml, f"workdir={tmp_path}", override)
+
+    with ThreadPoolExecutor() as pool:
+        results = list(
+            pool.map(job, ["forecast=null", "periods.train=[2022-07-02T00:00, 2022-07-02T00:40]"])
+        )
+    assert [result.returncode for result in results] == [0, 0], results
+    assert_same_archive(tmp_path / "archive", finished.archive_dir)
+
+
+def test_a_file_cut_short_is_in_the_inventory_on_one_rank_and_on_three(
+    launch, tiny_yaml, own_raw, tmp_path
+):
+    path = next(tmp_path.rglob("*C13*_s20221830000*"))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    next(tmp_path.rglob("*C04*_s20221830200*")).unlink()
+    (tmp_path / "raw/era5/login.nc").write_text("<html>")
+    for ranks in (1, 3):
+        result = launch(
+            "-m", "dopplus.prepare", tiny_yaml, *own_raw, f"archive={tmp_path}/{ranks}", ranks=ranks
+        )
+        assert result.returncode == 0, result.stderr
+        assert "32 times, 2 dropped (1 incomplete, 1 unreadable)" in result.stderr
+        assert "train: 14 frames, whose pairs are 0 at 10 min, 12 at 20 min" in result.stderr
+        assert "2022-07 6#....." in result.stderr
+    assert_same_archive(tmp_path / "1", tmp_path / "3")
+
+
+def test_a_change_of_scan_mode_keeps_every_scan_and_pairs_by_time(finished, tmp_path):
+    scene = scene_around(finished.grid)
+    for minute, mode in ((0, 6), (10, 6), (20, 6), (30, 3), (45, 3), (60, 3)):
+        start = MIDNIGHT + np.timedelta64(60 * minute + 21, "s")
+        path = write_band(
+            tmp_path / "raw", 13, start, scene, to_counts(13, np.full(scene.shape, 250.0))
+        )
+        path.rename(path.with_name(path.name.replace("M6C", f"M{mode}C")))
+    config = Config(
+        workdir=tmp_path,
+        grid=finished.grid,
+        observations={"source": "abi", "path": tmp_path / "raw", "bands": [13]},
+    )
+    prepare.execute(config, World())
+    frames, pairs = Inventory.of(config).periods["all times"]
+    assert (frames, pairs[10]) == (6, 3)

@@ -38,7 +38,7 @@ from dopplus.core.errors import InputError
 def fail(world):
     if world.rank == 1:
         raise {error}("only " + "here")
-prepare.execute = lambda config, world: world.each(lambda: fail(world))
+prepare.execute = lambda config, world, only: world.each(lambda: fail(world))
 sys.exit(cli.main(["prepare", sys.argv[1]]))
 """
     result = launch("-c", program, tiny_yaml, ranks=2)

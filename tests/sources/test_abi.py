@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from satpy import Scene
 from scipy.stats import binned_statistic_2d
 
-from dopplus.config.schema import Observations
+from dopplus.config.inputs import Observations
 from dopplus.core.errors import InputError
 from dopplus.core.grid import Grid
 from dopplus.core.times import MINUTE, SECOND, Time
 from dopplus.generated.abi import BANDS, FULL_DISK, file_name, scene_around, to_counts, write_band
-from dopplus.sources.abi import Abi, parse_name
+from dopplus.sources.abi import Abi
 from dopplus.sources.abi_band import fixed_grid, read_band
+from dopplus.sources.abi_scans import parse_name
 
 GRID = Grid(south=10.05, north=10.95, west=-72.95, east=-72.05, step=0.1)
 SCENE = scene_around(GRID)
@@ -131,7 +132,7 @@ def test_cells_finer_than_pixels_take_the_nearest_pixel(tmp_path):
 def test_names_give_their_start_and_band(moment, band):
     start = Time(moment, "s")
     parsed = parse_name("some/folder/" + file_name(band, start, "F", "G19"))
-    assert (Time(parsed.start, "s"), parsed.band, parsed.satellite) == (start, band, "G19")
+    assert (Time(parsed.start, "s"), parsed.band, parsed.view) == (start, band, "G19 F")
 
 
 def listed(folder, names, **settings):
@@ -170,3 +171,47 @@ def test_satpy_reads_generated_files(tmp_path, band, value):
     values, lat, lon = satpy_pixels(path, band)
     np.testing.assert_allclose(values, value, rtol=2e-3)
     np.testing.assert_allclose([lat, lon], SCENE.locate(SCENE.x, SCENE.y), atol=1e-4)
+
+
+def test_the_authors_calibration_ignores_flags_and_floors_at_120_k(tmp_path):
+    counts, flags = np.zeros(SCENE.shape, np.uint16), np.full(SCENE.shape, 2, np.uint8)
+    path = write_band(tmp_path, 7, NOON, SCENE, counts, flags=flags)
+    np.testing.assert_allclose(read_band(path, 7, GRID, 74, "credit"), 120.4, atol=0.1)
+
+
+def test_goes_west_across_the_date_line(tmp_path):
+    fixed = replace(FULL_DISK, shape=(200, 300), x0=-0.1148, y0=0.0336, origin=-137.0)
+    lat, lon = fixed.locate(fixed.x, fixed.y)
+    path = write_band(tmp_path, 13, NOON, fixed, to_counts(13, 250 + 10 * (lon + 180) + lat))
+    grid = Grid(south=9, north=10, west=179, east=-179, step=0.2)
+    np.testing.assert_allclose(
+        read_band(path, 13, grid, 74), 250 + 10 * (grid.lon - 180) + grid.lat[:, None], atol=0.2
+    )
+
+
+@pytest.mark.parametrize(("band", "pixels"), [(1, 2), (2, 4), (6, 1), (16, 1)])
+def test_other_bands_at_their_own_resolution(tmp_path, band, pixels):
+    shape, step = tuple(pixels * size for size in SCENE.shape), 5.6e-5 / pixels
+    fixed, like = replace(SCENE, shape=shape, dx=step, dy=-step), 4 if band <= 6 else 13
+    lat, _ = fixed.locate(fixed.x, fixed.y)
+    per_degree = 0.05 if band <= 6 else 25
+    path = write_band(tmp_path, like, NOON, fixed, to_counts(like, per_degree * lat))
+    with h5py.File(path, "r+") as file:
+        file["band_id"][0] = band
+    np.testing.assert_allclose(
+        read_band(path, band, GRID, 74)[:, 3], per_degree * GRID.lat, rtol=1.5e-3
+    )
+    with pytest.raises(ValueError, match=f"holds band {band}"):
+        read_band(path, like, GRID, 74)
+
+
+def test_aborted_scans_are_left_out(tmp_path):
+    assert (
+        parse_name("OR_ABI-L1b-RadF-M6C13_G16_s20221821200000_e20221821200000_c20221821200050.nc")
+        is None
+    )
+    path = write_band(tmp_path, 13, NOON, SCENE, np.zeros(SCENE.shape, np.uint16))
+    with h5py.File(path, "r+") as file:
+        file["t"][()] = -999
+    with pytest.raises(ValueError, match="aborted"):
+        read_band(path, 13, GRID, 74)

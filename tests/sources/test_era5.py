@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from dopplus.config.schema import Guidance
+from dopplus.config.inputs import Guidance
 from dopplus.core.errors import InputError
 from dopplus.core.grid import Grid
 from dopplus.core.times import HOUR, Time

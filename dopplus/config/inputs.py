@@ -1,0 +1,109 @@
+"""Settings for the raw data: what it is, where it lies and where it comes from."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dopplus.config.values import (
+    Band,
+    BucketOrLocation,
+    BucketUrl,
+    Distinct,
+    Location,
+    Locations,
+    Section,
+    WebUrl,
+)
+from dopplus.core.channels import band_name
+from dopplus.core.errors import InputError
+
+# Not a bucket itself: it stands for NOAA's bucket of each satellite.
+NOAA_BUCKETS = "s3://noaa-goes"
+
+Calibration = Literal["default", "credit"]
+UpperAir = Literal["U", "V", "T", "Q"]
+ModelLevel = Annotated[int, Field(ge=1, le=137)]
+SingleLevel = Annotated[str, Field(pattern=r"^(SP|t2m|[UVTQZ][1-9]\d{0,3})$")]
+
+
+class Observations(Section):
+    source: Literal["abi", "mergir", "credit"]
+    path: BucketOrLocation
+    max_missing: float = Field(default=0.25, ge=0, lt=1)
+    bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] = (4, 7, 8, 9, 10, 13)
+    satellite: Literal["east", "west", "G16", "G17", "G18", "G19"] | None = None
+    scene: Literal["F", "C", "M1", "M2"] | None = None
+    max_zenith: float = Field(default=74.0, gt=0, le=90)
+    calibration: Calibration = "default"
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return ("Tb",) if self.source == "mergir" else tuple(map(band_name, self.bands))
+
+    @property
+    def folder(self) -> Path:
+        if not isinstance(self.path, Path):
+            raise InputError(f"observations.path must be a local folder for this, not {self.path}")
+        return self.path
+
+    @property
+    def calibrated_as(self) -> Calibration:
+        by_source: dict[str, Calibration] = {"mergir": "default", "credit": "credit"}
+        return by_source.get(self.source, self.calibration)
+
+
+class Guidance(Section):
+    source: Literal["era5"]
+    path: Locations
+    upper_air: Annotated[tuple[UpperAir, ...], Distinct] = ("U", "V", "T", "Q")
+    levels: Annotated[tuple[ModelLevel, ...], Distinct] = (
+        *(70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137),
+    )
+    single_level: Annotated[tuple[SingleLevel, ...], Distinct] = (
+        *("SP", "t2m", "V500", "U500", "T500", "Z500", "Q500"),
+    )
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        on_levels = (f"{name}_ml{level}" for name in self.upper_air for level in self.levels)
+        return (*on_levels, *self.single_level)
+
+    @property
+    def where(self) -> str:
+        return " and ".join(map(str, self.path))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.channels:
+            raise ValueError("no variable is chosen; set guidance to null to go without")
+        return self
+
+
+class Terrain(Section):
+    path: Location
+    land_mask: Location | None = None
+
+
+class Fetch(Section):
+    era5: Literal["cds", "arco"] = "cds"
+    workers: int = Field(default=8, ge=1, le=64)
+    attempts: int = Field(default=6, ge=1, le=100)
+    abi_url: BucketUrl = NOAA_BUCKETS
+    mergir_url: WebUrl = "https://disc2.gesdisc.eosdis.nasa.gov/opendap/MERGED_IR/GPM_MERGIR.1"
+    arco_url: WebUrl = "https://storage.googleapis.com/gcp-public-data-arco-era5/ar"
+    gmted_url: WebUrl = (
+        "https://edcintl.cr.usgs.gov/downloads/sciweb1/shared/topo/downloads/GMTED/"
+        "Global_tiles_GMTED/300darcsec/mea"
+    )
+
+
+class Credit(Section):
+    """The files of a model that was trained with NCAR's CREDIT."""
+
+    config: Location
+    weights: Location
+    image_statistics: Location
+    guidance_mean: Location
+    guidance_std: Location
+    static: Location

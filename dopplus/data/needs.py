@@ -1,0 +1,53 @@
+"""Which times a config needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dopplus.config import Config
+from dopplus.core.errors import InputError
+from dopplus.core.times import HOUR, Clock, Time, Times, leads, nearest_hour
+
+
+@dataclass(frozen=True)
+class Needs:
+    config: Config
+    clock: Clock
+
+    @property
+    def _spans(self) -> list[tuple[Time, Time]]:
+        """The periods, and every frame to a forecast's end, so that any time step can be scored."""
+        spans = [period for _, period in self.config.periods or ()]
+        if forecast := self.config.forecast:
+            length = leads(forecast.length, self.clock.timestep)[-1]
+            spans += [(start, start + length) for start in forecast.starts]
+        if not spans:
+            raise InputError("set periods or forecast, to say which times to download")
+        return sorted(spans)
+
+    def has_frame(self, times: Times) -> NDArray[np.bool_]:
+        firsts, lasts = np.array(self._spans).T
+        latest = np.searchsorted(firsts, times, "right") - 1
+        return (latest >= 0) & (times <= np.maximum.accumulate(lasts)[latest])
+
+    @property
+    def frame_hours(self) -> Times:
+        """The hours within which those frames start."""
+        return _hours(np.array(self._spans).astype("M8[h]"))
+
+    @property
+    def forecast_hours(self) -> Times:
+        if forecast := self.config.forecast:
+            return self.clock.guidance_hours(forecast.starts, forecast.length)
+        return np.empty(0, "M8[s]")
+
+    @property
+    def guidance_hours(self) -> Times:
+        periods = np.array([period for _, period in self.config.periods or ()], "M8[s]")
+        return np.union1d(_hours(nearest_hour(periods)), self.forecast_hours)
+
+
+def _hours(spans: Times) -> Times:
+    ranges = [np.arange(first, last + HOUR, HOUR) for first, last in spans.astype("M8[s]")]
+    return np.unique(np.concatenate([np.empty(0, "M8[s]"), *ranges]))

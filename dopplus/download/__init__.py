@@ -1,0 +1,1 @@
+"""Getting raw files from their providers."""

@@ -1,0 +1,62 @@
+"""The image stores of the paper's authors, such as `goes_10km.zarr`."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from dopplus.config.inputs import Observations
+from dopplus.core.channels import Floats
+from dopplus.core.errors import InputError
+from dopplus.core.grid import Grid
+from dopplus.core.times import EPOCH, MINUTE, Time, Times, to_seconds
+from dopplus.sources.base import Listing, Source, find_files, reading
+from dopplus.sources.netcdf import NativeCut, open_gridded
+
+# Their times are mid-scan: this long after a full disk starts, on a multiple of five minutes.
+MID_SCAN = 5 * MINUTE
+_SKIP_LISTS = ("nan_times.nc", "valid_init_times/nan_times.nc")
+
+
+def scan_starts(mid_scan: Times) -> Times:
+    return EPOCH + (to_seconds(mid_scan) - MID_SCAN - EPOCH + MID_SCAN // 2) // MID_SCAN * MID_SCAN
+
+
+class CreditImages(Source):
+    def __init__(self, settings: Observations, grid: Grid) -> None:
+        self.bands, self.channels = settings.bands, settings.channels
+        self.grid, self.lat, self.lon = grid, grid.lat, grid.lon
+        self.listing = Listing()
+        self._rows: dict[Time, int] = {}
+        for path in find_files(settings.folder, (".zarr",), "observations.path"):
+            with self.listing.noting_failure(path):
+                if "BT_or_R" in open_gridded(path):
+                    self._list(path)
+
+    def _select(self, path: str) -> tuple[xr.DataArray, NativeCut]:
+        images = open_gridded(path).BT_or_R
+        cut = NativeCut.between(
+            images.lat.values, images.lon.values, self.grid, self.grid.axes, "it"
+        )
+        if not self.grid.matches(cut.lat, cut.lon):
+            raise InputError("the grid must be theirs, or a part of it")
+        if lacking := set(self.bands) - set(images.channel.values.tolist()):
+            raise InputError(f"it lacks band {min(lacking)}")
+        return images.sel(channel=list(self.bands)), cut
+
+    def _list(self, path: str) -> None:
+        times = scan_starts(self._select(path)[0].time.values)
+        lists = [Path(path).parent / name for name in _SKIP_LISTS]
+        skipped = [scan_starts(xr.load_dataarray(file).values) for file in lists if file.exists()]
+        is_skipped = np.isin(times, np.concatenate([times[:0], *skipped]))
+        for row in np.flatnonzero(~np.isnat(times)):
+            if is_skipped[row]:
+                self.listing.incomplete[times[row]] = "it is in nan_times.nc"
+            elif times[row] not in self._rows:
+                self.listing.files[times[row]], self._rows[times[row]] = (path,), int(row)
+
+    def read(self, time: Time) -> Floats:
+        (path,) = self.listing.files[time]
+        with reading(path):
+            images, cut = self._select(path)
+            return cut.read(images.variable.isel(time=self._rows[time]))
