@@ -117,7 +117,7 @@ def _write_message(file, sample, parameter, field):
 
 
 def ncar(folder):
-    """Model levels on the Gaussian grid in six-hour files; pressure levels in a tree of their own."""
+    """Model levels on the Gaussian grid in six-hour files, and pressure levels apart."""
     gaussian = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(640)[0]))[::-1]
     lat, lon = gaussian[(gaussian > 7) & (gaussian < 17)], 0.28125 * np.arange(1008, 1050)
     model, _, surface = three_kinds(lat=lat, lon=lon)

@@ -183,7 +183,7 @@ def _from_cds(config: Config, request: Request, path: Path) -> None:
         ) from None
     options = {"quiet": True, "progress": False, "session": requests.Session()}
     try:
-        client = cdsapi.Client(retry_max=config.fetch.attempts, **options)
+        client = cdsapi.Client(retry_max=config.fetch.attempts, sleep_max=30, **options)
         client.retrieve(*request.for_cds(), str(path))
     except OSError as error:
         if not isinstance(error, requests.RequestException):

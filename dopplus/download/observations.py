@@ -71,7 +71,7 @@ def _index_range(inside: np.ndarray, axis: Axis) -> tuple[int, int]:
 
 def _mergir(needs: Needs) -> list[Job]:
     config, grid = needs.config, needs.config.grid
-    reach = grid.step / 2 + 0.02  # Half a pixel more, for grids finer than the pixels.
+    reach = max(grid.step / 2, 0.02)  # Cells finer than the pixels take the nearest one.
     rows = _index_range(
         (grid.south - reach <= _MERGIR_LAT) & (grid.north + reach >= _MERGIR_LAT), _MERGIR_LAT
     )

@@ -143,7 +143,8 @@ def test_an_outage_stops_prepare_rather_than_leaving_gaps(
 
 
 def test_east_follows_the_change_of_satellite(s3, tiny_yaml, settings, tmp_path):
-    periods = "periods={train: [2025-04-06T12:00, 2025-04-06T12:00], validation: [2025-04-08T12:00, 2025-04-08T12:00]}"
+    before, after = (f"[2025-04-0{day}T12:00, 2025-04-0{day}T12:00]" for day in (6, 8))
+    periods = f"periods={{train: {before}, validation: {after}}}"
     config = load_config(
         tiny_yaml,
         [

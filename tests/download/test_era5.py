@@ -58,13 +58,16 @@ def cds(serve, monkeypatch):
     files = State.files = []
 
     def answer(request):
-        def reply(status=200, **fields):
-            return status, json.dumps(fields).encode(), {"Content-Type": "application/json"}
+        def reply(code=200, **fields):
+            return code, json.dumps(fields).encode(), {"Content-Type": "application/json"}
 
         *_, before, last = request.path.partition("?")[0].split("/")
         if before == "files":
             return 200, files[int(last)]
-        assert request.headers["PRIVATE-TOKEN"] == KEY
+        if last == "messages":
+            return reply(messages=[])
+        if request.headers["PRIVATE-TOKEN"] != KEY:
+            return reply(401, title="no key")
         if last == "execution":
             if State.refusal:
                 return reply(403, title=State.refusal)

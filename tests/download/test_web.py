@@ -29,7 +29,8 @@ def run(tmp_path, capsys):
             f"workdir={tmp_path}",
             f"observations.path={tmp_path}/clouds",
             f"terrain.path={tmp_path}/gmted",
-            "periods={train: [2019-12-25T00:00, 2019-12-25T01:30], validation: [2019-12-25T02:00, 2019-12-25T03:30]}",
+            "periods.train=[2019-12-25T00:00, 2019-12-25T01:30]",
+            "periods.validation=[2019-12-25T02:00, 2019-12-25T03:30]",
             "forecast=null",
             "fetch.attempts=3",
         ]

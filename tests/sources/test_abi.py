@@ -180,7 +180,7 @@ def test_the_authors_calibration_ignores_flags_and_floors_at_120_k(tmp_path):
 
 
 def test_goes_west_across_the_date_line(tmp_path):
-    fixed = replace(FULL_DISK, shape=(200, 300), x0=-0.1148, y0=0.0336, origin=-137.0)
+    fixed = replace(FULL_DISK, shape=(200, 300), x0=-0.1200, y0=0.0336, origin=-137.0)
     lat, lon = fixed.locate(fixed.x, fixed.y)
     path = write_band(tmp_path, 13, NOON, fixed, to_counts(13, 250 + 10 * (lon + 180) + lat))
     grid = Grid(south=9, north=10, west=179, east=-179, step=0.2)
