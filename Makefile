@@ -18,6 +18,7 @@ lint: .venv/test-tools
 
 benchmark: .venv/test-tools
 	$(BIN)/python tools/benchmark_network.py
+	$(BIN)/python tools/benchmark_ingest.py
 	$(BIN)/python tools/benchmark_stages.py
 
 install: .venv/installed

@@ -78,7 +78,8 @@ class Frame:
             record["scale"][i], record["offset"][i] = scale, scale * round((low + high) / 2 / scale)
             levels = np.rint((field - record["offset"][i]) / record["scale"][i])
             levels[~valid] = MISSING
-            encoded.append(chunks.encode(levels.astype(np.int16)))
+            # Guidance fills all 16 bits, so compressing it would save little and slow each sample.
+            encoded.append(chunks.encode(levels.astype(np.int16), compress=about.resolution > 0))
             checksum = deflate.crc32(encoded[-1], checksum)
 
             known = np.log(np.maximum(known, LOG_FLOOR)) if about.log_normal else known

@@ -1,6 +1,5 @@
 """One ABI L1b file: counts to physical values, quality flags, and cell means."""
 
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import h5py
@@ -8,8 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from dopplus.core import chunks
 from dopplus.core.channels import Floats
+from dopplus.core.chunks import ChunkReader
 from dopplus.core.grid import Grid
 from dopplus.sources.abi_navigation import FixedGrid, pixel_map
 
@@ -32,16 +31,16 @@ def read_band(
         if "t" in file and not file["t"][()] > _FIRST_SCAN_SECONDS:
             raise ValueError("the scan was aborted")
         radiance, flags = file["Rad"], file["DQF"]
-        if radiance.dtype.itemsize != 2 or flags.dtype.itemsize != 1:
+        if radiance.dtype not in (np.int16, np.uint16) or flags.dtype.itemsize != 1:
             raise ValueError("Rad and DQF are not stored as counts and flags")
         table = _calibration(file, band, calibration)
         worst = 255 if calibration == "credit" else WORST_USABLE_FLAG
         chunk = radiance.chunks or _PLAIN_CHUNK
-        read_counts = _chunk_reader(radiance, chunk, np.uint16)
-        read_flags = _chunk_reader(flags, chunk, np.uint8)
+        readers = ChunkReader(radiance, chunk), ChunkReader(flags, chunk)
         sums = np.zeros((grid.shape[0] * grid.shape[1], 2))
         for block in pixel_map(fixed_grid(file), chunk, grid, max_zenith):
-            counts, quality = read_counts(block.top, block.left), read_flags(block.top, block.left)
+            counts, quality = (reader.read((block.top, block.left)).ravel() for reader in readers)
+            counts, quality = counts.view(np.uint16), quality.view(np.uint8)
             _accumulate(counts, quality, worst, table, block.start, block.stop, block.cell, sums)
     with np.errstate(invalid="ignore"):
         return (sums[:, 0] / sums[:, 1]).astype(np.float32).reshape(grid.shape)
@@ -104,41 +103,6 @@ def _calibration(file: h5py.File, band: int, calibration: str) -> Floats:
         values = (planck - constant("planck_bc1")) / constant("planck_bc2")
     values[int(np.ravel(attributes["_FillValue"])[0]) % 2**16] = np.nan
     return values.astype(np.float32)
-
-
-def _chunk_reader(
-    dataset: h5py.Dataset, chunk: tuple[int, int], dtype: type[np.unsignedinteger]
-) -> Callable[[int, int], np.ndarray]:
-    """A function from a chunk's corner to its flat values, as unsigned integers."""
-    creation = dataset.id.get_create_plist()
-    filters = [creation.get_filter(i)[0] for i in range(creation.get_nfilters())]
-    shuffle, zlib = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-    direct = (
-        filters in ([zlib], [shuffle, zlib])
-        and dataset.chunks == chunk
-        and dataset.dtype.byteorder != ">"
-    )
-    # Flags are alike in most chunks, so the last one is worth remembering.
-    previous: tuple[bytes, np.ndarray] = (b"", np.empty(0))
-
-    def read(top: int, left: int) -> np.ndarray:
-        nonlocal previous
-        if direct:
-            try:
-                skipped, data = dataset.id.read_direct_chunk((top, left))
-            except RuntimeError:  # A chunk that is all fill may never have been written.
-                skipped = True
-            if not skipped:
-                if data != previous[0]:
-                    size = chunk[0] * chunk[1]
-                    previous = data, chunks.decode(data, size, dtype, shuffle in filters)
-                return previous[1]
-        values = np.zeros(chunk, dtype)
-        part = dataset[top : top + chunk[0], left : left + chunk[1]]
-        values[: part.shape[0], : part.shape[1]] = part.astype(dtype)
-        return values.ravel()
-
-    return read
 
 
 @njit(cache=True)

@@ -19,6 +19,7 @@ from dopplus.core.errors import InputError, require
 from dopplus.core.grid import Axis, Grid
 from dopplus.core.times import Time, show, to_seconds
 from dopplus.sources.base import is_zarr
+from dopplus.sources.direct import as_slice, read_directly
 
 SUFFIXES = (".nc", ".nc4")
 MAX_UNPACKED_BYTES = 32_000_000_000
@@ -92,8 +93,11 @@ def _open_netcdf(path: str) -> xr.Dataset:
                 raise ValueError("the file is cut short") from None
     # Each variable of each open file would otherwise keep up to 64 MB.
     netCDF4.set_chunk_cache(4_000_000)
-    store = xr.backends.NetCDF4DataStore(netCDF4.Dataset(path))
-    return standardise(xr.open_dataset(store, cache=False, decode_timedelta=False))
+    opened = netCDF4.Dataset(path)
+    raw = xr.open_dataset(xr.backends.NetCDF4DataStore(opened), cache=False, decode_cf=False)
+    if opened.disk_format == "HDF5":
+        raw = read_directly(raw, path)
+    return standardise(xr.decode_cf(raw, decode_timedelta=False))
 
 
 @dataclass(frozen=True)
@@ -129,4 +133,4 @@ class NativeCut:
             lat=slice(top, self.rows.max() + 1), lon=slice(left, self.columns.max() + 1)
         )
         values = box.transpose(..., "lat", "lon").values.astype(np.float32, copy=False)
-        return values.take(self.rows - top, axis=-2).take(self.columns - left, axis=-1)
+        return values[..., as_slice(self.rows - top), :][..., as_slice(self.columns - left)]

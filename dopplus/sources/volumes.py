@@ -1,5 +1,6 @@
 """Files and stores of weather fields, whatever their layout, seen as channels by hour."""
 
+import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,7 @@ _AT_SURFACE = {
     **dict.fromkeys(("t2m", "2t", "var_2t", "2m_temperature"), "t2m"),
 }
 _LEVEL_AXES = ("level", "model_level", "hybrid", "pressure_level", "isobaricInhPa")
-_BLOCK_BYTES = 80_000_000
+_BLOCK_BYTES = 100_000_000
 
 
 class Volume(Protocol):
@@ -116,7 +117,8 @@ class DatasetVolume:
         chunk = variable.encoding.get("preferred_chunks", {})
         together = chunk.get("time") or chunk.get("valid_time") or 1
         hour_bytes = 4 * len(channels) * (np.ptp(cut.rows) + 1) * (np.ptp(cut.columns) + 1)
-        count = min(together - row % together, 24, max(1, int(_BLOCK_BYTES // hour_bytes)))
+        left = together - row % together
+        count = math.ceil(left / math.ceil(left * hour_bytes / _BLOCK_BYTES))
         selection: dict[str, object] = {"time": slice(row, row + count)}
         if axis := _level_axis(variable):
             selection[axis] = [self._places[channel][1] for channel in channels]

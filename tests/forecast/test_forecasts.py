@@ -1,13 +1,17 @@
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
 
 import dopplus
+from dopplus import prepare
+from dopplus.config import load_config
 from dopplus.core.errors import InputError
 from dopplus.core.times import Time
 from dopplus.forecast.campaign import run_campaign
+from dopplus.generated.abi import scene_around
 from dopplus.parallel import World
 
 START = Time("2022-07-02T04:00")
@@ -127,3 +131,26 @@ def test_a_start_without_inputs_is_named_while_the_others_finish(given_model):
 def test_a_model_for_another_grid_is_refused(given_model):
     with pytest.raises(InputError, match="is for the grid"):
         run_campaign(given_model("grid.north=12.95"), World())
+
+
+def test_a_forecast_from_the_latest_scan_says_which_that_is(model, inputs):
+    known_by_0359 = inputs[0].sel(time=slice(None, Time("2022-07-02T03:59")))
+    forecast = model.forecast(known_by_0359, inputs[1], length="20min")
+    assert forecast.forecast_reference_time == Time("2022-07-02T03:40")
+    assert forecast.time == [START]
+
+
+def test_eclipse_holes_are_forecast_from_up_to_a_quarter(tiny_yaml, own_raw, finished, tmp_path):
+    config = load_config(tiny_yaml, [*own_raw, f"forecast.checkpoint={finished.model_dir}"])
+    scene = scene_around(config.grid)
+    lat, _ = scene.locate(scene.x, scene.y)
+    for hour, edge in (("04", 10.81), ("05", 11.21)):
+        for path in tmp_path.rglob(f"*_s2022183{hour}00*"):
+            with h5py.File(path, "r+") as file:
+                file["Rad"][:] = np.where(lat < edge, file["Rad"].attrs["_FillValue"], file["Rad"])
+    prepare.execute(config, World())
+    with pytest.raises(InputError, match=r"2022-07-02T05:00 was dropped: 30\.0% of C04 is missing"):
+        run_campaign(config, World())
+    holed = xr.load_dataset(files(config)[-1])
+    assert (holed.forecast_reference_time, holed.missing_share_at_start) == (START, 0.2)
+    assert np.isfinite(holed.to_dataarray()).all()

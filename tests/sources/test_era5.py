@@ -41,10 +41,10 @@ def at(path, name, era5, **where):
 
 def test_old_layout_with_a_file_for_each_variable(real_data, tmp_path):
     folder = linked(tmp_path, (real_data / "era5").glob("ERA5_2022*"))
-    era5, time = source(folder, EUROPE, "QU", (137, 120), ("SP",)), Time("2022-08-31T07", "s")
+    era5, time = source(folder, EUROPE, "QUV", (137, 120), ("SP",)), Time("2022-08-31T07", "s")
     expected = [
         at(folder / f"ERA5_2022-08-31_ml_{name}.nc", name, era5, time=time, level=level)
-        for name in "qu"
+        for name in "quv"
         for level in (137, 120)
     ]
     expected.append(at(folder / "ERA5_2022-08-31_sp.nc", "sp", era5, time=time))
