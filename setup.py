@@ -1,4 +1,4 @@
-"""Copies the shipped configs into the wheel. Everything else is in pyproject.toml."""
+"""Copies the shipped configs and job scripts into the wheel. The rest is in pyproject.toml."""
 
 from pathlib import Path
 
@@ -9,7 +9,8 @@ from setuptools.command.build_py import build_py
 class BuildWithConfigs(build_py):
     def run(self) -> None:
         super().run()
-        self.copy_tree("yaml", str(Path(self.build_lib) / "dopplus" / "yaml"))
+        for folder in ("yaml", "jobs"):
+            self.copy_tree(folder, str(Path(self.build_lib) / "dopplus" / folder))
 
 
 setup(cmdclass={"build_py": BuildWithConfigs})

@@ -17,8 +17,18 @@ COMMANDS = {
     "score": "verify every forecast in the workdir, and persistence",
     "report": "draw the figures and write one HTML page",
     "run": "all of the above, skipping what is done",
+    "submit": "render the stages as PBS or Slurm jobs, and submit them as a chain",
+    "sweep": "train and compare the config's sweep of models, as a job array or here",
+    "doctor": "check this machine or allocation",
     "demo": "generate a small world, and run DOP+ and DOP on it",
     "import-credit": "convert a model that was trained with NCAR's CREDIT",
+}
+DRY_RUNS = {
+    "fetch": "the files and their bytes",
+    "train": "parameters, FLOPs and estimated memory",
+    "infer": "the bytes that it would write",
+    "submit": "the scripts and commands",
+    "sweep": "the members, or the scripts and commands",
 }
 
 
@@ -33,12 +43,21 @@ def _parser() -> argparse.ArgumentParser:
         if name == "demo":
             command.add_argument("dir", nargs="?", default="runs/demo", help="default: %(default)s")
         else:
-            command.add_argument("config", help="a YAML file of settings")
+            count = "?" if name == "doctor" else None
+            command.add_argument("config", nargs=count, help="a YAML file of settings")
         if name in ("fetch", "prepare"):
             parts = ("observations", "guidance", "statics")
             command.add_argument("--only", choices=parts, help="one part of the data")
-        if name == "fetch":
-            command.add_argument("--dry-run", action="store_true", help="print files and bytes")
+        if name in DRY_RUNS:
+            command.add_argument(
+                "--dry-run", action="store_true", help=f"only print {DRY_RUNS[name]}"
+            )
+        if name == "submit":
+            stages = ("prepare", "train", "infer", "score", "report")
+            command.add_argument("--from", dest="first", choices=stages, default=stages[0])
+            command.add_argument("--to", dest="last", choices=stages, default=stages[-1])
+        if name == "sweep":
+            command.add_argument("--member", type=int, help="train and infer one, counted from 0")
         command.add_argument(
             "overrides", nargs="*", default=[], metavar="key.path=value", help="change a setting"
         )
@@ -70,7 +89,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module.execute(options["dir"], overrides, world)
         else:
             path = options.pop("config")
-            module.execute(world.once(lambda: load_config(path, overrides)), world, **options)
+            config = world.once(lambda: path and load_config(path, overrides))
+            module.execute(config, world, **options)
     except KeyboardInterrupt:
         status, shared = 130, False
     except Exception as error:

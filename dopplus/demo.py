@@ -7,6 +7,7 @@ from pathlib import Path
 from dopplus import report, run, score
 from dopplus.cli import run_as_module
 from dopplus.config import Config, load_config
+from dopplus.config.values import literal
 from dopplus.core.files import shipped
 from dopplus.data.scores import read_scores
 from dopplus.figures.report import headline, lead_label
@@ -40,7 +41,9 @@ def configs(folder: Path, overrides: Sequence[str]) -> tuple[Config, Config]:
         "guidance.path": folder / "raw" / "era5",
         "terrain.path": folder / "raw" / "elevation.nc",
     }
-    paths = [f"{key}={json.dumps(str(path), ensure_ascii=False)}" for key, path in places.items()]
+    paths = [
+        f"{key}={json.dumps(literal(path), ensure_ascii=False)}" for key, path in places.items()
+    ]
     dop_plus, dop = (
         load_config(shipped("yaml/demo.yaml"), [*overrides, *paths, *own])
         for own in (["model.name=dop_plus"], ["model.name=dop", "guidance=null"])

@@ -1,7 +1,9 @@
 """`dopplus prepare`: raw files to the archive."""
 
+from functools import partial
+
 from dopplus.cli import run_as_module
-from dopplus.config import Config
+from dopplus.config import Config, sweep_members
 from dopplus.core.progress import log
 from dopplus.data.archive import PARTS, Part
 from dopplus.data.inventory import Inventory
@@ -13,7 +15,10 @@ from dopplus.parallel import World
 
 def execute(config: Config, world: World, only: Part | None = None) -> None:
     parts = [only] if only else PARTS
-    carry_out(config, world.once(lambda: plan(config, forecast_clock(config), parts)), world)
+    # The members of a sweep share the archive, but may need other hours of guidance.
+    for member in sweep_members(config):
+        plans = world.once(partial(plan, member, forecast_clock(member), parts))
+        carry_out(member, plans, world)
 
 
 def carry_out(config: Config, plans: dict[Part, PartPlan], world: World) -> None:

@@ -16,17 +16,20 @@ def execute(config: Config, world: World) -> None:
     report.execute(config, world)
 
 
+def check(config: Config, world: World) -> None:
+    campaign.check(config, world)
+    if config.for_forecasting().checkpoint is None:
+        loop.check(config, world)
+
+
 def make_forecasts(config: Config, world: World) -> None:
     """Prepare, train and infer, with each check as early as it can be made."""
-    trains = world.once(config.for_forecasting).checkpoint is None
-    world.each(lambda: campaign.check(config, world))
-    if trains:
-        world.each(lambda: loop.check(config, world))
+    world.each(lambda: check(config, world))
     plans = world.once(lambda: plan(config, forecast_clock(config)))
     world.once(lambda: check_starts(config, plans["observations"]))
     prepare.carry_out(config, plans, world)
     world.once(lambda: campaign.check_inputs(config))
-    if trains:
+    if config.for_forecasting().checkpoint is None:
         train.execute(config, world)
     infer.execute(config, world)
 

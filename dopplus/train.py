@@ -1,15 +1,19 @@
 """`dopplus train`: train a model, or resume its training."""
 
 from dopplus.cli import run_as_module
-from dopplus.config import Config
+from dopplus.config import Config, sweep_members
 from dopplus.parallel import World
 
 
-def execute(config: Config, world: World) -> None:
-    # DALI's and torch's workers import the main module again, and should not pay for torch.
-    from dopplus.training.loop import train
+def execute(config: Config, world: World, dry_run: bool = False) -> None:
+    # Data workers import the main module again, and should not pay for torch.
+    from dopplus.training import estimate, loop
 
-    train(config, world)
+    if not dry_run:
+        loop.train(config, world)
+    elif world.rank == 0:
+        for member in sweep_members(config):
+            print(*estimate.describe(member), sep="\n")
 
 
 if __name__ == "__main__":

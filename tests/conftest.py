@@ -112,6 +112,15 @@ def finished(tiny_yaml):
     return config
 
 
+@pytest.fixture(scope="session")
+def demo(launch, tmp_path_factory):
+    """The folder of a finished `dopplus demo`."""
+    folder = tmp_path_factory.mktemp("demo")
+    result = launch("-m", "dopplus", "demo", folder, timeout=590)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
 @pytest.fixture
 def on_archive(tiny_yaml, finished, tmp_path):
     """Make configs with a fresh workdir that share the finished run's archive."""

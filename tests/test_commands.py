@@ -95,12 +95,10 @@ print([cli.main([command, *sys.argv[1:]]) for command in ("infer", "score", "rep
     assert "training needs deepspeed" in result.stderr
 
 
-def test_the_demo_puts_dop_plus_ahead_of_dop_ahead_of_persistence(launch, tmp_path):
-    result = launch("-m", "dopplus", "demo", tmp_path, timeout=800)
-    assert result.returncode == 0, result.stderr
-    table = pd.read_csv(tmp_path / "scores/summary.csv")
+def test_the_demo_puts_dop_plus_ahead_of_dop_ahead_of_persistence(demo):
+    table = pd.read_csv(demo / "scores/summary.csv")
     rows = table.query("channel == 'C13' and region == 'all' and metric == 'mae'")
     errors = rows.pivot(index="lead_minutes", columns="model", values="value")
     assert (errors.dop_plus < errors.dop).all()
     assert (errors.dop < errors.persistence).all()
-    assert "Generated data" in (tmp_path / "report/index.html").read_text()
+    assert "Generated data" in (demo / "report/index.html").read_text()

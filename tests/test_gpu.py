@@ -35,6 +35,18 @@ def test_training_follows_the_cpu(
         np.testing.assert_allclose(found, expected, rtol=tolerance)
 
 
+def test_a_run_resumes_on_the_gpu(finished, launch, tiny_yaml, tmp_path):
+    settings = [f"workdir={tmp_path}", f"archive={finished.archive_dir}", "training.device=cuda"]
+    stopped = launch("-m", "dopplus.train", tiny_yaml, *settings, env={"DOPPLUS_DEADLINE": "0"})
+    assert "after step 1, which is saved" in stopped.stderr
+    assert launch("-m", "dopplus.train", tiny_yaml, *settings).returncode == 0
+    found, expected = (
+        pd.read_csv(run / "steps.csv") for run in (tmp_path / "models/tiny", finished.model_dir)
+    )
+    assert list(found.job) == [1, 2, 2, 2, 2, 2]
+    np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-3)
+
+
 @pytest.mark.parametrize(("precision", "kelvins"), [("fp32", 0.011), ("bf16", 1.5)])
 def test_forecasts_follow_the_cpu(finished, on_archive, precision, kelvins):
     config = on_archive(

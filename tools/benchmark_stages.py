@@ -59,12 +59,11 @@ def scoring(config: Config) -> None:
     scale, offset = np.array([packing(name) for name in truth.channels]).T[..., None, None]
     codes = np.nan_to_num((truth.read(truth.times[1]) - offset) / scale).astype(np.int16)
     path = forecast_path(config.forecasts_dir / "lagged", start)
-    write_forecast(
-        path,
-        empty_forecast(config.grid, start, lead_times, {}),
-        truth.channels,
-        [codes] * lead_times.size,
-    )
+    with write_forecast(
+        path, empty_forecast(config.grid, start, lead_times, {}), truth.channels
+    ) as append:
+        for _ in lead_times:
+            append(codes)
     ours = cpu_seconds(
         lambda: score.execute(config, World()),
         lambda: shutil.rmtree(config.scores_dir, ignore_errors=True),

@@ -21,7 +21,8 @@ from dopplus.core.files import shipped
 from dopplus.core.progress import log, start_logging
 from dopplus.core.times import MINUTE
 from dopplus.data.forecasts import forecast_path
-from dopplus.forecast.campaign import Inputs, write_one
+from dopplus.forecast.campaign import planned_outputs, write_batch
+from dopplus.forecast.inputs import Inputs
 from dopplus.forecast.model import LoadedModel
 from dopplus.generated import write_world
 from dopplus.parallel import World, current_world
@@ -83,7 +84,13 @@ def time_forecast(config: Config, world: World) -> None:
     steps = settings.length // model.card.timestep
     for attempt in ("first", "warm", "warm") if model.device.type == "cuda" else ("first",):
         with timed(f"{attempt} forecast of {steps} steps in {model.precision}, file written"):
-            write_one(model, inputs, settings.start, path, "")
+            write_batch(
+                model,
+                inputs,
+                planned_outputs(config),
+                settings.starts,
+                {settings.start: (path, "")},
+            )
     log.info("== forecast file: %.0f MB", path.stat().st_size / 1e6)
 
 

@@ -37,3 +37,8 @@ forecast:
   every: 6h
   length: 12h
 score: {conventions: paper}
+jobs:
+  prepare: {nodes: 2}
+  train: {nodes: 8}  # of 4 GPUs: a sample at a time on each, four times over, makes the batch
+  infer: {walltime: 1h}
+  score: {ranks_per_node: 32, walltime: 1h}

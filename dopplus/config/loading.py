@@ -5,13 +5,17 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from dopplus.config.cluster import Site
 from dopplus.config.schema import Config
 from dopplus.core.errors import InputError
+from dopplus.core.files import shipped
+
+Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
@@ -57,10 +61,44 @@ def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Con
     settings = _read(Path(path), parents=())
     for override in overrides:
         settings = _merge(settings, _parse_override(override))
+    config = _validate(Config, settings, path)
+    sweep_members(config)
+    return config
+
+
+def load_site(name: str) -> Site:
+    """One of the shipped sites by its name, or any site file by its path."""
+    built_in = {path.stem: path for path in sorted(shipped("yaml/sites").glob("*.yaml"))}
+    path = built_in.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(f"jobs.site: {name!r} is not a file, nor one of {', '.join(built_in)}")
+    return _validate(Site, _read(path, parents=()), path)
+
+
+def sweep_members(config: Config) -> list[Config]:
+    """A config for each model of the sweep; without a sweep, the config itself."""
+    base, members = config.model_dump(mode="json", exclude={"sweep"}), []
+    for name, changes in config.sweep.items():
+        if fixed := (changes or {}).keys() - {
+            "model",
+            "training",
+            "guidance",
+            "terrain",
+            "forecast",
+        }:
+            raise InputError(
+                f"sweep.{name}: '{min(fixed)}' is not a section that members may change"
+            )
+        settings = _merge(_merge(base, changes or {}), {"model": {"name": name}})
+        members.append(_validate(Config, settings, f"sweep.{name}"))
+    return members or [config]
+
+
+def _validate(kind: type[Settings], settings: object, origin: object) -> Settings:
     try:
-        return Config.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error)}") from None
+        raise InputError(f"{origin}: {_explain(error, kind)}") from None
 
 
 def _parse(text: str | bytes, origin: object) -> Any:
@@ -125,13 +163,13 @@ def _known_keys(section: type[BaseModel], prefix: str = "") -> list[str]:
     return keys
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, kind: type[BaseModel]) -> str:
     problems = []
     # Unknown keys first: a misspelt key is also the cause of a missing one.
     for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            known = _known_keys(Config)
+            known = _known_keys(kind)
             elsewhere = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
             nearest = elsewhere or difflib.get_close_matches(key, known, n=1, cutoff=0)
             problems.append(f"unknown key '{key}' (did you mean '{nearest[0]}'?)")

@@ -1,7 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from dopplus.config.cluster import Jobs
 from dopplus.config.inputs import Credit, Fetch, Guidance, Observations, Terrain
-from dopplus.config.values import Distinct, Duration, Instant, Location, Name, Section
+from dopplus.config.values import Band, Distinct, Duration, Instant, Location, Name, Section
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
@@ -80,6 +81,7 @@ class Training(Section):
     validation_samples: PositiveInt = 512
     rollout_samples: NonNegativeInt = 32
     rollout_steps: PositiveInt = 6
+    activation_checkpointing: bool = False
     checkpoint_minutes: PositiveFloat = 30.0
     precision: Precision = "auto"
     device: Device = "auto"
@@ -92,6 +94,15 @@ class Training(Section):
             raise ValueError("set epochs, max_steps or max_minutes, so that training ends")
         return self
 
+    def share_of(self, ranks: int) -> int:
+        """Each rank's samples in a batch."""
+        if self.batch_size % ranks:
+            raise InputError(
+                f"training.batch_size ({self.batch_size}) must be a multiple of the number of "
+                f"ranks ({ranks})"
+            )
+        return self.batch_size // ranks
+
 
 class Forecast(Section):
     start: Instant
@@ -101,6 +112,10 @@ class Forecast(Section):
     length: Duration = 6 * HOUR
     members: PositiveInt = 1
     checkpoint: Location | None = None
+    bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] | None = None
+    # One duration stands for all its multiples.
+    leads: Annotated[tuple[Duration, ...], Field(min_length=1)] | Duration | None = None
+    batch_size: PositiveInt | None = None
     precision: Precision = "auto"
     device: Device = "auto"
 
@@ -152,6 +167,8 @@ class Config(Section):
     score: Score = Score()
     fetch: Fetch = Fetch()
     credit: Credit | None = None
+    jobs: Jobs = Jobs()
+    sweep: dict[Name, dict[str, Any] | None] = {}
 
     @property
     def archive_dir(self) -> Path:

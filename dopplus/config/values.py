@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from string import Template
 from typing import Annotated, Any
 
 from pydantic import (
@@ -25,9 +26,17 @@ class Section(BaseModel):
 def _expand(path: Path) -> Path:
     if re.match(r"\w\w+:/", str(path)):
         raise ValueError("must be a local path, not a URL")
-    if unset := [name for name in re.findall(r"\$\{?(\w+)", str(path)) if name not in os.environ]:
-        raise ValueError(f"the environment variable {unset[0]} is not set")
-    return Path(os.path.expanduser(os.path.expandvars(path)))
+    template = Template(str(path))
+    if unset := [name for name in template.get_identifiers() if name not in os.environ]:
+        raise ValueError(
+            f"the environment variable {unset[0]} is not set (for a plain $, write $$)"
+        )
+    return Path(os.path.expanduser(template.safe_substitute(os.environ)))
+
+
+def literal(path: str | Path) -> str:
+    """A path as a setting that reads back unchanged, from any working directory."""
+    return path if isinstance(path, str) else str(path.absolute()).replace("$", "$$")
 
 
 def _whole_minute(value: object) -> times.Time:
@@ -65,15 +74,17 @@ def _bucket_or_path(value: object) -> str | Path:
 
 
 Distinct = AfterValidator(_distinct)
-Location = Annotated[Path, AfterValidator(_expand)]
+Location = Annotated[Path, AfterValidator(_expand), PlainSerializer(literal)]
 Locations = Annotated[
     tuple[Location, ...],
     BeforeValidator(lambda paths: paths if isinstance(paths, list | tuple) else [paths]),
     Field(min_length=1),
 ]
-BucketOrLocation = Annotated[str | Path, PlainValidator(_bucket_or_path)]
+BucketOrLocation = Annotated[str | Path, PlainValidator(_bucket_or_path), PlainSerializer(literal)]
 BucketUrl = Annotated[str, Field(pattern="^s3://."), AfterValidator(_url)]
 WebUrl = Annotated[str, Field(pattern="^https?://."), AfterValidator(_url)]
+# For what goes into a scheduler's directives, where nothing can be quoted.
+Word = Annotated[str, Field(pattern=r"^\w[\w.@/-]*$", coerce_numbers_to_str=True)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
 Instant = Annotated[times.Time, PlainValidator(_whole_minute), PlainSerializer(times.show)]
 Duration = Annotated[

@@ -12,6 +12,7 @@ from dopplus.core.errors import InputError
 Time = np.datetime64
 Span = np.timedelta64
 Times = NDArray[np.datetime64]
+Leads = NDArray[np.timedelta64]
 
 SECOND = Span(1, "s")
 MINUTE = Span(60, "s")
@@ -78,7 +79,7 @@ def stamp(time: Time) -> str:
     return show(time).replace("-", "").replace(":", "")
 
 
-def leads(length: Span, timestep: Span) -> NDArray[np.timedelta64]:
+def leads(length: Span, timestep: Span) -> Leads:
     """The lead times of a forecast, from the first step on."""
     if length % timestep:
         raise InputError(

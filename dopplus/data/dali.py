@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dopplus.core.errors import InputError, require
+from dopplus.core.signals import obey_parent_only, spawning_workers
 from dopplus.data.samples import RankShare
 
 
@@ -17,6 +18,10 @@ class _Callback:
 
     def __call__(self, info: Any) -> tuple[np.ndarray, ...]:
         return self.share[info.idx_in_epoch]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        obey_parent_only()  # It is unpickled only in a worker.
 
 
 def dali_batches(
@@ -47,7 +52,8 @@ def dali_batches(
             **(in_workers if workers else {}),
         )
         pipeline.set_outputs(*outputs)
-    pipeline.build()
+    with spawning_workers():
+        pipeline.build()
     while True:
         try:
             batch = pipeline.run()

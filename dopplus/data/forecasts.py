@@ -1,9 +1,11 @@
 """Forecast files: CF netCDF on (forecast_period, lat, lon), written one step at a time."""
 
+import itertools
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -18,7 +20,7 @@ from dopplus.core.channels import channel
 from dopplus.core.errors import InputError
 from dopplus.core.files import atomic, check_format
 from dopplus.core.grid import Grid
-from dopplus.core.times import Time, stamp
+from dopplus.core.times import Leads, Time, stamp
 from dopplus.data.dataset import channel_attributes, map_coordinates
 from dopplus.data.shard import MISSING
 
@@ -38,7 +40,7 @@ def packing(name: str) -> tuple[float, float]:
 
 
 def empty_forecast(
-    grid: Grid, start: Time, leads: NDArray[np.timedelta64], attributes: Mapping[str, object]
+    grid: Grid, start: Time, leads: Leads, attributes: Mapping[str, object]
 ) -> xr.Dataset:
     """A forecast's coordinates and attributes, without its fields."""
     coordinates = {
@@ -65,26 +67,34 @@ def empty_forecast(
     return dataset
 
 
+@contextmanager
 def write_forecast(
-    path: Path, empty: xr.Dataset, channels: Sequence[str], steps: Iterable[NDArray[np.int16]]
-) -> None:
-    """`steps` yields (channel, lat, lon) under `packing`. Threads compress while it computes."""
+    path: Path, empty: xr.Dataset, channels: Sequence[str]
+) -> Iterator[Callable[[NDArray[np.int16]], None]]:
+    """Yield a function that takes each step's (channel, lat, lon) under `packing`.
+
+    Threads compress and write while the next step is computed.
+    """
     with atomic(path) as partial:
         empty.to_netcdf(partial, engine="netcdf4")
         _declare_fields(partial, channels)
         threads = min(STEPS_IN_FLIGHT * len(channels), os.cpu_count() or 1)
         with h5py.File(partial, "r+", locking=False) as file, ThreadPoolExecutor(threads) as pool:
+            pending: deque[Future[None]] = deque()
+            steps = itertools.count()
 
             def store(name: str, step: int, codes: NDArray[np.int16]) -> None:
                 chunk = chunks.encode(codes)
                 file[name].id.write_direct_chunk((step, 0, 0), chunk)
 
-            pending: deque[Future[None]] = deque()
-            for step, fields in enumerate(steps):
+            def append(fields: NDArray[np.int16]) -> None:
+                step = next(steps)
                 for name, codes in zip(channels, fields, strict=True):
                     pending.append(pool.submit(store, name, step, codes))
                 while len(pending) > STEPS_IN_FLIGHT * len(channels):
                     pending.popleft().result()
+
+            yield append
             for write in pending:
                 write.result()
 

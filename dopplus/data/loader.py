@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from dopplus.core.signals import obey_parent_only, spawning_workers
 from dopplus.core.times import Times
 from dopplus.data.dali import dali_batches
 from dopplus.data.samples import RankShare
@@ -37,14 +38,17 @@ def batches(
     if loader == "dali":
         source = dali_batches(share, size, workers)
     else:
-        source = DataLoader(
+        torch_loader: DataLoader[Any] = DataLoader(
             share,  # type: ignore[arg-type]  # Any indexable will do.
             batch_size=size,
             sampler=itertools.count(),
             num_workers=workers,
             multiprocessing_context="spawn" if workers else None,
             pin_memory=device.type == "cuda",
+            worker_init_fn=obey_parent_only,
         )
+        with spawning_workers():
+            source = iter(torch_loader)
     for header, *parts in source:
         header = np.asarray(header).copy()
         # A copy from unpinned memory is staged before it returns, so DALI may reuse its buffers.

@@ -10,7 +10,7 @@ import xarray as xr
 from dopplus.core.channels import Floats, channel
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.files import model_file
-from dopplus.core.times import Time, Times, parse_span, parse_time, show
+from dopplus.core.times import Time, Times, leads, parse_span, parse_time, show
 from dopplus.data.dataset import channel_attributes
 from dopplus.data.forecasts import DIMENSIONS
 from dopplus.forecast.model import LoadedModel, check_members
@@ -53,10 +53,12 @@ class Model(LoadedModel):
         frame = self._frame(observations, first, max_missing)
         feed = self._feed(guidance, self.card.clock.guidance_hours(first, span))
 
-        forecast, steps = self.rollout(frame, first, span, feed)
+        lead_times = leads(span, self.card.timestep)
+        forecast = self.empty(frame, first, lead_times)
+        steps = self.rollout(frame[None], np.array([first]), lead_times, feed)
         values = np.empty((len(frame), forecast.time.size, *frame.shape[1:]), np.float32)
         for index, fields in enumerate(steps):
-            values[:, index] = fields.cpu().numpy()
+            values[:, index] = fields[0].cpu().numpy()
         for name, field in zip(self.card.observed, values, strict=True):
             forecast[name] = (DIMENSIONS, field, channel_attributes(name))
         return forecast

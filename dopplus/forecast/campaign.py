@@ -1,38 +1,56 @@
 """A campaign: one forecast file for each start time, spread over ranks."""
 
-from collections.abc import Iterator
-from functools import partial
+import math
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError, RunError, some_of
 from dopplus.core.files import fingerprint
 from dopplus.core.progress import log, track
-from dopplus.core.times import Clock, Time, Times, leads, show
-from dopplus.data.archive import open_part
+from dopplus.core.times import EPOCH, HOUR, Time, Times, show
 from dopplus.data.forecasts import forecast_path, open_forecast, packing, write_forecast
-from dopplus.data.store import Store
 from dopplus.forecast.clock import forecast_clock
+from dopplus.forecast.inputs import Inputs, Outputs
 from dopplus.forecast.model import LoadedModel, check_members
 from dopplus.model.card import ModelCard
 from dopplus.model.checkpoint import read_header
-from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.parallel.device import choose_device, choose_precision
+
+# By default, small grids are batched up to about the size of the paper's.
+CELLS_IN_A_BATCH, MAX_BATCH = 1_000_000, 8
 
 
 def check(config: Config, world: World) -> None:
     """Raise now whatever error the settings or the machine would cause later."""
     settings = config.for_forecasting()
-    check_members(settings.members)
     choose_device(settings.device, world)
-    if settings.checkpoint:
-        _check_fit(config, read_header(config.forecast_model).card)
-    leads(settings.length, forecast_clock(config).timestep)
+    planned_outputs(config)
+
+
+def planned_outputs(config: Config) -> Outputs:
+    """Works before the model is trained."""
+    check_members(config.for_forecasting().members)
+    observed = config.observations.channels
+    if config.for_forecasting().checkpoint:
+        card = read_header(config.forecast_model).card
+        _check_fit(config, card)
+        observed = card.observed
+    return Outputs.of(config.for_forecasting(), observed, forecast_clock(config).timestep)
+
+
+def describe(config: Config) -> str:
+    outputs, starts = planned_outputs(config), config.for_forecasting().starts
+    each = 2 * len(outputs.channels) * outputs.leads.size * math.prod(config.grid.shape)
+    return (
+        f"{config.model.name}: {starts.size} forecasts of {outputs.leads.size} leads and "
+        f"{len(outputs.channels)} channels: {each:,} bytes each and {each * starts.size:,} bytes "
+        "in all, before compression"
+    )
 
 
 def _check_fit(config: Config, card: ModelCard) -> None:
@@ -64,29 +82,6 @@ def _failures(problems: list[str]) -> str:
     )
 
 
-class Inputs:
-    def __init__(self, config: Config, guided: bool, clock: Clock) -> None:
-        self.length, self.clock = config.for_forecasting().length, clock
-        self.observations = open_part(config, "observations")
-        self.guidance: Store | None = open_part(config, "guidance") if guided else None
-
-    def hours(self, start: Time) -> Times:
-        return self.clock.guidance_hours(start, self.length)
-
-    def problem(self, start: Time) -> str | None:
-        if not self.observations.has(start):
-            return f"the frame of {self.observations.why_absent(start)}"
-        hours = self.hours(start)
-        if self.guidance and (lacking := hours[~self.guidance.has(hours)]).size:
-            more = f" (as are {lacking.size - 1} more hours)" if lacking.size > 1 else ""
-            return f"from {show(start)}, guidance for {self.guidance.why_absent(lacking[0])}{more}"
-        return None
-
-    def digest(self, start: Time) -> list[object]:
-        guidance = self.guidance.digest(self.hours(start)) if self.guidance else None
-        return [self.length, self.observations.digest(np.array([start])), guidance]
-
-
 def _is_current(path: Path, made_from: str) -> bool:
     try:
         with open_forecast(path) as forecast:
@@ -95,40 +90,66 @@ def _is_current(path: Path, made_from: str) -> bool:
         return False
 
 
+def _batches(starts: Times, size: int) -> list[Times]:
+    """Fixed by the campaign alone, so that rounding does not depend on ranks or on reruns."""
+    minute = (starts - EPOCH) % HOUR
+    alike = (starts[minute == value] for value in np.unique(minute))
+    return [times[first : first + size] for times in alike for first in range(0, times.size, size)]
+
+
 def run_campaign(config: Config, world: World) -> None:
     """Make every forecast that is absent or out of date. One that fails does not stop the rest."""
     settings, folder = config.for_forecasting(), config.forecasts_dir / config.model.name
 
-    def survey() -> tuple[Inputs, dict[Time, str], list[str]]:
+    def survey() -> tuple[Inputs, Outputs, dict[Time, str], list[Times], list[str]]:
         check(config, world)
         card, identity, _ = read_header(config.forecast_model)
         _check_fit(config, card)
         inputs = Inputs(config, bool(card.guidance), card.clock)
+        outputs = Outputs.of(settings, card.observed, card.timestep)
         precision = choose_precision(settings.precision, choose_device(settings.device, world))
-        due, problems = {}, []
+        due, problems, possible = {}, [], []
         for start in settings.starts:
             if problem := inputs.problem(start):
                 problems.append(problem)
                 continue
-            made_from = fingerprint([identity, precision, inputs.digest(start)])
+            possible.append(start)
+            written = [outputs.channels, outputs.leads.tolist()]
+            made_from = fingerprint([identity, precision, written, inputs.digest(start)])
             if not _is_current(forecast_path(folder, start), made_from):
                 due[start] = made_from
-        if len(problems) == settings.starts.size:
+        if not possible:
             raise InputError(_failures(problems))
         for problem in problems:
             log.warning("no forecast: %s", problem)
-        return inputs, due, problems
+        size = settings.batch_size or min(
+            max(CELLS_IN_A_BATCH // math.prod(config.grid.shape), 1), MAX_BATCH
+        )
+        batches = [
+            b for b in _batches(np.array(possible), size) if any(start in due for start in b)
+        ]
+        return inputs, outputs, due, batches, problems
 
-    def forecast_own_starts() -> list[str]:
-        own, failures = world.share(list(due)), []
-        if own:
-            model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
-        for start in track(own, f"infer {config.model.name}"):
-            try:
-                write_one(model, inputs, start, forecast_path(folder, start), due[start])
-            except RunError as error:
-                failures.append(str(error))
-        return failures
+    def attempt(model: LoadedModel, starts: Times) -> list[str]:
+        files = {s: (forecast_path(folder, s), due[s]) for s in starts if s in due}
+        try:
+            write_batch(model, inputs, outputs, starts, files)
+        except (RunError, InputError) as error:
+            if starts.size == 1:
+                log.warning("no forecast from %s: %s", show(starts[0]), error)
+                return [str(error)]
+            return [failure for start in files for failure in attempt(model, np.array([start]))]
+        return []
+
+    def forecast_own_batches() -> list[str]:
+        if not (own := world.share(batches)):
+            return []
+        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
+        return [
+            failure
+            for starts in track(own, f"infer {config.model.name}")
+            for failure in attempt(model, starts)
+        ]
 
     def conclude() -> None:
         made = len(due) - len(failures)
@@ -137,26 +158,35 @@ def run_campaign(config: Config, world: World) -> None:
         if failures or problems:
             raise (RunError if failures else InputError)(_failures(failures + problems))
 
-    inputs, due, problems = world.once(survey)
-    failures = [failure for own in world.each(forecast_own_starts) for failure in own]
+    inputs, outputs, due, batches, problems = world.once(survey)
+    failures = [failure for own in world.each(forecast_own_batches) for failure in own]
     world.once(conclude)
 
 
-def write_one(model: LoadedModel, inputs: Inputs, start: Time, path: Path, made_from: str) -> None:
-    card, guidance = model.card, inputs.guidance
-    feed = None
-    if guidance:
-        feed = GuidanceFeed(
-            guidance.lat, guidance.lon, partial(guidance.read, channels=card.guidance)
-        )
-    frame = inputs.observations.read(start, card.observed)
-    empty, steps = model.rollout(frame, start, inputs.length, feed)
-    table = torch.tensor([packing(name) for name in card.observed], device=model.device)
+def write_batch(
+    model: LoadedModel,
+    inputs: Inputs,
+    outputs: Outputs,
+    starts: Times,
+    files: dict[Time, tuple[Path, str]],
+) -> None:
+    """Forecast from all of `starts`, and write those in `files`: a path and a fingerprint each."""
+    card = model.card
+    frames = np.stack([inputs.observations.read(start, card.observed) for start in starts])
+    chosen = [card.observed.index(name) for name in outputs.channels]
+    table = torch.tensor([packing(name) for name in outputs.channels], device=model.device)
     scale, offset = table.view(-1, 2, 1, 1).unbind(1)
-
-    def packed() -> Iterator[NDArray[np.int16]]:
-        for fields in steps:
-            levels = fields.sub_(offset).div_(scale).round_()
-            yield levels.to(torch.int16, memory_format=torch.contiguous_format).cpu().numpy()
-
-    write_forecast(path, empty.assign_attrs(made_from=made_from), card.observed, packed())
+    with ExitStack() as stack:
+        writers = {}
+        for sample, start in enumerate(starts):
+            if start in files:
+                path, made_from = files[start]
+                empty = model.empty(frames[sample], start, outputs.leads).assign_attrs(
+                    made_from=made_from
+                )
+                writers[sample] = stack.enter_context(write_forecast(path, empty, outputs.channels))
+        for fields in model.rollout(frames, starts, outputs.leads, inputs.feed(card.guidance)):
+            levels = fields[:, chosen].sub_(offset).div_(scale).round_()
+            codes = levels.to(torch.int16, memory_format=torch.contiguous_format).cpu().numpy()
+            for sample, append in writers.items():
+                append(codes[sample])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError
-from dopplus.core.times import Span, Time, leads
+from dopplus.core.times import Leads, Time, Times
 from dopplus.data.forecasts import empty_forecast
 from dopplus.model import checkpoint
 from dopplus.model.stepper import GuidanceFeed
@@ -29,18 +29,20 @@ class LoadedModel:
         self.precision = choose_precision(precision, self.device)
         self.stepper = checkpoint.load(path)[0].to(self.device).for_inference(self.precision)
 
-    def rollout(
-        self, frame: Floats, start: Time, length: Span, feed: GuidanceFeed | None
-    ) -> tuple[xr.Dataset, Iterator[Tensor]]:
-        """A forecast without its fields, and each step's physical (channel, lat, lon)."""
-        lead_times = leads(length, self.card.timestep)
+    def empty(self, frame: Floats, start: Time, lead_times: Leads) -> xr.Dataset:
+        """The forecast from `frame`, without its fields."""
         attributes = {
             "model_id": self.identity,
             "precision": self.precision,
             "missing_share_at_start": float(np.isnan(frame).mean((1, 2)).max()),
         }
-        states = self.stepper.rollout(frame, start, lead_times.size, feed)
-        return (
-            empty_forecast(self.card.grid, start, lead_times, attributes),
-            map(self.stepper.scale.inverse, states),
-        )
+        return empty_forecast(self.card.grid, start, lead_times, attributes)
+
+    def rollout(
+        self, frames: Floats, starts: Times, lead_times: Leads, feed: GuidanceFeed | None
+    ) -> Iterator[Tensor]:
+        """Physical (sample, channel, lat, lon) at each of the ascending `lead_times`."""
+        wanted = lead_times // self.card.timestep
+        for step, state in enumerate(self.stepper.rollout(frames, starts, wanted[-1], feed), 1):
+            if step in wanted:
+                yield self.stepper.scale.inverse(state)

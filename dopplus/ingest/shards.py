@@ -7,16 +7,16 @@ are then merged into the days' shards, so the archive does not depend on the num
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.files import fingerprint
+from dopplus.core.locks import exclusive
 from dopplus.core.progress import log, track
 from dopplus.core.times import Time, show
 from dopplus.data.archive import Part, open_part, part_folder, part_settings
@@ -43,7 +43,7 @@ def _begin(config: Config, plan: PartPlan, stack: ExitStack) -> bool:
     folder, source = part_folder(config, plan.part), plan.source
     if Store.exists(folder) and not os.access(folder, os.W_OK):
         return False
-    stack.enter_context(_locked(folder))
+    stack.enter_context(exclusive(folder.parent / f".{folder.name}.lock", f"preparing {folder}"))
     if not Store.exists(folder):
         Store.create(
             folder, part_settings(config, plan.part), source.channels, source.lat, source.lon
@@ -54,21 +54,6 @@ def _begin(config: Config, plan: PartPlan, stack: ExitStack) -> bool:
     _merge_all(store, _pending(store))
     store.note_unreadable(source.listing.unreadable)
     return True
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.parent / f".{folder.name}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info("waiting for another job that is preparing %s", folder)
-        lock.acquire(poll_interval=0.5)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _update(config: Config, plan: PartPlan, world: World) -> None:

@@ -1,6 +1,7 @@
 """Self-contained model files: safetensors weights, with the model card in the header."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,10 @@ from dopplus.model.stepper import Stepper
 
 FORMAT_VERSION = 1
 EXTRA = "extra."
+
+
+class Damaged(InputError):
+    """The file is cut short or garbled."""
 
 
 class Header(NamedTuple):
@@ -54,6 +59,8 @@ def save(
         mode = partial.stat().st_mode
         save_file(tensors, partial, metadata)
         partial.chmod(mode)
+        with partial.open("rb") as written:  # A node that crashes must not leave it half on disk.
+            os.fsync(written.fileno())
 
 
 @contextmanager
@@ -71,9 +78,9 @@ def _reading(path: Path) -> Iterator[dict[str, str]]:
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{path} has a faulty model card: {where} {problem['msg']}") from None
+        raise Damaged(f"{path} has a faulty model card: {where} {problem['msg']}") from None
     except (SafetensorError, OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise Damaged(f"{path} is damaged: {error}") from None
 
 
 def read_header(path: Path) -> Header:

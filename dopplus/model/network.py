@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dopplus.model.architecture import STRIDES, Architecture
 from dopplus.model.attention import WindowLayer
@@ -39,6 +40,9 @@ class UpBlock(nn.Module):
 
 
 class WXFormer(nn.Module):
+    # Keep only each block's input, and compute the rest again for the gradient.
+    recomputes = False
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = sizes = architecture
@@ -84,20 +88,41 @@ class WXFormer(nn.Module):
             dtype = torch.get_autocast_dtype(device)
         # The layers follow their input's precision; autocast would send each norm through fp32.
         with torch.autocast(device, enabled=False):
-            scale, shift = self.film(in_hours(offset_seconds)).chunk(2, dim=-1)
-            modulated = layout.place_guidance(guidance, scale, shift, dtype)
-            x = torch.cat([layout.place_observed(abi, dtype), modulated], dim=-1)
-            return self.predict(self.embeddings[0](x), abi, layout)
+            return self.predict(
+                self.embed(abi, guidance, offset_seconds, layout, dtype), abi, layout
+            )
+
+    def embed(
+        self,
+        abi: Tensor,
+        guidance: Tensor,
+        offset_seconds: Tensor,
+        layout: Layout,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        """FiLM, padding and the first embedding."""
+        scale, shift = self.film(in_hours(offset_seconds)).chunk(2, dim=-1)
+        modulated = layout.place_guidance(guidance, scale, shift, dtype)
+        return self.embeddings[0](torch.cat([layout.place_observed(abi, dtype), modulated], dim=-1))
 
     def predict(self, embedded: Tensor, abi: Tensor, layout: Layout) -> Tensor:
         """Everything after the first embedding."""
-        encoded = [x := self.stages[0](embedded)]
-        for i in range(1, len(self.stages)):
-            encoded.append(x := self.stages[i](self.embeddings[i](x)))
+        x, encoded = embedded, []
+        for i, stage in enumerate(self.stages):
+            assert isinstance(stage, nn.Sequential)
+            x = self.embeddings[i](x) if i else x
+            for layer in stage:
+                x = self._apply_block(layer, x)
+            encoded.append(x)
         for up_block, skip in zip(self.up_blocks, encoded[2::-1], strict=True):
-            x = torch.cat([up_block(x), skip], dim=-1)
+            x = torch.cat([self._apply_block(up_block, x), skip], dim=-1)
         output = layout.crop(self.head(x))
         return abi + output if self.architecture.predict_change else output
+
+    def _apply_block(self, block: nn.Module, x: Tensor) -> Tensor:
+        if self.recomputes and torch.is_grad_enabled():
+            return checkpoint(block, x, use_reentrant=False, preserve_rng_state=False)
+        return block(x)
 
     def for_inference(self, precision: str = "fp32") -> "TunedWXFormer":
         """A frozen, faster copy in `fp32`, `bf16` or `fp16`, called the same way."""

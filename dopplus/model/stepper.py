@@ -13,7 +13,7 @@ from dopplus.core import sun
 from dopplus.core.channels import SUN_CHANNEL, Floats, channel
 from dopplus.core.errors import RunError
 from dopplus.core.grid import Axis
-from dopplus.core.times import SECOND, Time, Times, nearest_hour, show
+from dopplus.core.times import HOUR, SECOND, Time, Times, nearest_hour, show
 from dopplus.model.card import ModelCard
 from dopplus.model.layers import Weighted
 from dopplus.model.network import WXFormer
@@ -133,30 +133,30 @@ class Stepper(nn.Module):
 
     @torch.no_grad()
     def rollout(
-        self, frame: Floats, start: Time, steps: int, feed: GuidanceFeed | None
+        self, frames: Floats, starts: Times, steps: int, feed: GuidanceFeed | None
     ) -> Iterator[Tensor]:
-        """Scaled fp32 states (channel, lat, lon) after each step from the physical `frame`.
+        """Scaled fp32 states after each step from physical `frames` (sample, channel, lat, lon).
 
-        `scale.inverse` makes them physical.
+        The starts must be at the same minute of the hour. `scale.inverse` makes states physical.
         """
         assert isinstance(self.network, TunedWXFormer), "rollouts take a stepper's for_inference()"
-        state = self._state(self.on_device(frame)[None])
+        assert not np.any((starts - starts[0]) % HOUR)
+        state = self._state(self.on_device(frames))
         grid, shown = self.card.grid, (slice(None), slice(None))
         if self.card.conventions.carries_halo:
             state, shown = F.pad(state, grid.halo[1] + grid.halo[0]), grid.interior
-        whole = np.zeros((1, 2), int), grid.padded().shape
-        inputs = self.card.clock.input_times(start, steps * self.card.timestep)
-        for hour, group in groupby(inputs, nearest_hour):
+        whole = np.zeros((starts.size, 2), int), grid.padded().shape
+        inputs = self.card.clock.input_times(starts, steps * self.card.timestep).T
+        for _, group in groupby(inputs, lambda times: nearest_hour(times[0])):
             times = np.array(list(group))
-            guidance = self.on_device(feed.read(hour))[None] if feed else None
-            forcing = self.forcing(np.array([hour]), guidance, feed, *whole)
-            step = self.network.under(forcing, times.size)
-            del forcing
-            for offset in self._offsets(times).split(1):
-                state = step(state, offset)
-                yield state[0, :, *shown]
+            hours = nearest_hour(times[0])
+            guidance = torch.stack([self.on_device(feed.read(h)) for h in hours]) if feed else None
+            step = self.network.under(self.forcing(hours, guidance, feed, *whole), len(times))
+            for offsets in self._offsets(times):
+                state = step(state, offsets)
+                yield state[:, :, *shown]
             # Whatever is not finite spreads, so one check an hour is enough.
             if not state.sum().isfinite():
                 raise RunError(
-                    f"the forecast from {show(start)} is not finite by {show(times[-1])}"
+                    f"the forecast from {show(starts[0])} is not finite by {show(times[-1, 0])}"
                 )

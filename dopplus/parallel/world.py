@@ -1,7 +1,8 @@
-"""The ranks of a job, over MPI (mpiexec, srun) or torch.distributed (torchrun, deepspeed)."""
+"""The ranks of a job, over MPI where the launcher offers it, else over torch.distributed."""
 
 import os
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dopplus.core.errors import InputError, RunError, require
-from dopplus.parallel.launcher import Launch, detect
+from dopplus.parallel.launcher import Launch, detect, srun_rendezvous
 
 Value = TypeVar("Value")
 
@@ -20,6 +21,8 @@ _PATIENCE = timedelta(days=2)
 
 class World:
     """One rank alone; the subclasses join several."""
+
+    description = "no launcher"
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
@@ -64,6 +67,14 @@ class World:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
         return max(1, min(allowed, machine // self.local_size))
 
+    def mpi_library(self) -> str:
+        """The library that mpi4py loads. Asking does not start MPI."""
+        if "mpi4py.MPI" not in sys.modules:
+            require("mpi4py", "running under mpiexec").rc.initialize = False
+        return " ".join(
+            require("mpi4py.MPI", "running under mpiexec").Get_library_version().split()[:3]
+        )
+
     def start_process_group(self, backend: str) -> None:
         """Start torch.distributed for these ranks."""
         import torch.distributed as dist
@@ -82,6 +93,8 @@ class World:
 
 
 class _MpiWorld(World):
+    description = "MPI"
+
     def __init__(self, launch: Launch) -> None:
         self._comm = require("mpi4py.MPI", "running under mpiexec or srun").COMM_WORLD
         if self._comm.size < launch.least_size:
@@ -101,12 +114,15 @@ class _MpiWorld(World):
 
 
 class _TorchWorld(World):
-    def __init__(self) -> None:
+    description = "torch.distributed"
+
+    def __init__(self, launch: Launch) -> None:
+        meeting = srun_rendezvous() if launch.kind == "srun" else "env://"
         import torch
         import torch.distributed as dist
 
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend)
+        dist.init_process_group(backend, meeting, rank=launch.rank, world_size=launch.least_size)
         self._control = dist.new_group(backend="gloo", timeout=_PATIENCE)
         super().__init__(dist.get_rank(), dist.get_world_size())
 
@@ -123,4 +139,4 @@ def current_world() -> World:
     launch = detect()
     if launch.kind == "mpi":
         return _MpiWorld(launch)
-    return _TorchWorld() if launch.kind == "torch" else World()
+    return World() if launch.kind == "alone" else _TorchWorld(launch)

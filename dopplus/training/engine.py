@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dopplus.config.schema import Training
-from dopplus.core.errors import InputError, require
+from dopplus.core.errors import require
 from dopplus.model.stepper import Stepper
 from dopplus.parallel import World
 
@@ -17,12 +17,7 @@ _AUTOCAST = {"bf16": "bfloat16", "fp16": "float16"}
 
 def micro_batch_size(settings: Training, ranks: int) -> int:
     """The largest that is within the setting and keeps the effective batch exact."""
-    share, left_over = divmod(settings.batch_size, ranks)
-    if left_over:
-        raise InputError(
-            f"training.batch_size ({settings.batch_size}) must be a multiple of the number of "
-            f"ranks ({ranks})"
-        )
+    share = settings.share_of(ranks)
     return max(n for n in range(1, min(settings.micro_batch_size, share) + 1) if share % n == 0)
 
 

@@ -2,13 +2,17 @@
 
 import csv
 import io
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, differences, write_text
+from dopplus.core.progress import log
 from dopplus.model import checkpoint
+from dopplus.model.stepper import Stepper
 
 STEP_COLUMNS = (
     *("step", "job", "loss", "learning_rate", "gradient_norm"),
@@ -24,6 +28,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     job: int = 0
+    validation_due: bool = False
     loss_scale: dict[str, Any] = field(default_factory=dict)
 
 
@@ -54,24 +59,52 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model, self.resume = path / MODEL_FILE, path / "resume.safetensors"
+        self.previous = path / "resume.previous.safetensors"
         self.steps = Table(path / "steps.csv", STEP_COLUMNS)
         self.validations = Table(path / "validation.csv", VALIDATION_COLUMNS)
 
     def check_recipe(self, recipe: dict[str, Any]) -> None:
         """Refuse to continue or replace a run that differs in any section of `recipe`."""
-        for path in (self.resume, self.model):
-            if path.exists():
+        for path in (self.resume, self.previous, self.model):
+            try:
                 stored = checkpoint.read_header(path).card.recipe
-                if changed := differences({key: stored.get(key) for key in recipe}, recipe):
-                    raise InputError(
-                        f"{self.path} was trained with other settings or data "
-                        f"({'; '.join(changed)}): choose another model.name, or delete that folder"
-                    )
+            except InputError:
+                continue  # Absent or damaged; `position` deals with that.
+            if changed := differences({key: stored.get(key) for key in recipe}, recipe):
+                raise InputError(
+                    f"{self.path} was trained with other settings or data "
+                    f"({'; '.join(changed)}): choose another model.name, or delete that folder"
+                )
 
-    def position(self) -> Position:
-        if not self.resume.exists():
-            return Position()
-        return Position(**checkpoint.read_header(self.resume).notes)
+    def position(self) -> Position | None:
+        """Of the newest whole checkpoint, which is then `self.resume`; None if there is none."""
+        damage = []
+        for path in filter(Path.exists, (self.resume, self.previous)):
+            try:
+                checkpoint.load(path)
+            except checkpoint.Damaged as error:
+                damage.append(str(error))
+                continue
+            position = Position(**checkpoint.read_header(path).notes)
+            if damage:
+                log.warning("%s. GOING BACK to the checkpoint of step %d", damage[0], position.step)
+                self.resume.replace(self.resume.with_suffix(".damaged"))
+            if path != self.resume:
+                path.replace(self.resume)
+            return position
+        if damage:
+            raise InputError(
+                f"no checkpoint is whole: {'; '.join(damage)}. Delete {self.path} to start afresh."
+            )
+        return None
+
+    def save_state(self, stepper: Stepper, position: Position, tensors: dict[str, Tensor]) -> None:
+        """Whenever this is cut short, a whole checkpoint remains."""
+        newest = self.path / ".resume.new"
+        checkpoint.save(newest, stepper, asdict(position), tensors)
+        if self.resume.exists():
+            self.resume.replace(self.previous)
+        newest.replace(self.resume)
 
     def best_loss(self) -> float:
         if not self.model.exists():
@@ -84,6 +117,8 @@ class RunFolder:
     def start_job(self, position: Position) -> int:
         """Cut the logs back to `position`, and number this start."""
         job = max([position.job, *(int(row["job"]) for row in self.steps.rows()[-1:])]) + 1
+        for leftover in self.path.glob(".*.partial"):
+            leftover.unlink()
         self.steps.rewind(position.step)
         self.validations.rewind(position.step)
         return job

@@ -3,68 +3,71 @@
 import copy
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 
 import numpy as np
 import torch
 
 from dopplus.config import Config
 from dopplus.core.errors import RunError, require
+from dopplus.core.locks import exclusive
 from dopplus.core.progress import log, progress
 from dopplus.core.times import nearest_hour
 from dopplus.data.loader import Batch, batches, choose_loader
 from dopplus.data.samples import RankShare, Samples, window_shape
 from dopplus.model import checkpoint
 from dopplus.model.losses import weighted_mse
+from dopplus.model.network import WXFormer
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.parallel.device import choose_device, choose_precision
-from dopplus.training.engine import Engine, micro_batch_size
+from dopplus.training.engine import Engine
 from dopplus.training.folder import Position, RunFolder, Table
 from dopplus.training.schedule import Schedule
 from dopplus.training.setup import TrainingData, architecture, new_stepper, recipe
+from dopplus.training.stopping import Stop, StopWatch, ask_for_another_job, stop_if_any
 from dopplus.training.validation import Validation
 
 # fp16 skips a few steps while it finds its loss scale. Other precisions never skip.
 MAX_FP16_SKIPS = 30
 
 
+def check_settings(config: Config) -> None:
+    architecture(config)
+    RunFolder(config.model_dir).check_recipe(recipe(config))
+
+
 def check(config: Config, world: World) -> None:
     """Raise now whatever error the settings or the machine would cause later."""
     settings = config.for_training()[0]
-    architecture(config)
-    micro_batch_size(settings, world.size)
+    check_settings(config)
+    settings.share_of(world.size)
     choose_device(settings.device, world)
-    RunFolder(config.model_dir).check_recipe(recipe(config))
 
 
 def train(config: Config, world: World) -> None:
     """Train to the configured limit, going on from the run's checkpoint if it has one."""
     folder = RunFolder(config.model_dir)
 
-    def survey() -> tuple[TrainingData, Schedule, Position, bool]:
-        data = TrainingData.open(config)
-        folder.check_recipe({"data": data.digest(config)})
+    def survey() -> tuple[Schedule, Position | None, bool]:
+        stack.enter_context(exclusive(folder.path / ".lock", f"training {folder.path}"))
+        folder.check_recipe(recipe(config) | {"data": data.digest(config)})
         schedule = Schedule(config.for_training()[0], data.starts(config, "train").size)
         position = folder.position()
+        if position is None:  # Users may delete the large resumable state of a finished run.
+            return schedule, None, folder.model.exists()
         at_limit = schedule.fraction(position.step, position.seconds) >= 1
-        # Users may delete the large resumable state of a finished run.
-        only_model = folder.model.exists() and not folder.resume.exists()
-        return (
-            data,
-            schedule,
-            position,
-            only_model or (at_limit and folder.is_validated(position.step)),
-        )
+        return schedule, position, at_limit and folder.is_validated(position.step)
 
-    world.each(lambda: check(config, world))
-    data, schedule, position, finished = world.once(survey)
-    if finished:
-        log.info("%s is already trained", folder.path)
-    else:
-        _Run(config, world, data, schedule, position).train()
+    with StopWatch() as watch, ExitStack() as stack:
+        world.each(lambda: check(config, world))
+        data = world.once(lambda: TrainingData.open(config))
+        schedule, position, finished = world.once(survey)
+        if finished:
+            log.info("%s is already trained", folder.path)
+        else:
+            _Run(config, world, data, schedule, position or Position(), watch).train()
 
 
 class _Run:
@@ -75,8 +78,9 @@ class _Run:
         data: TrainingData,
         schedule: Schedule,
         position: Position,
+        watch: StopWatch,
     ) -> None:
-        self.config, self.world, self.data = config, world, data
+        self.config, self.world, self.data, self.watch = config, world, data, watch
         self.schedule, self.position, self.settings = schedule, position, schedule.settings
         self.folder = RunFolder(config.model_dir)
         self.device = choose_device(self.settings.device, world)
@@ -88,12 +92,15 @@ class _Run:
             self.stepper = copy.deepcopy(stepper)
         else:
             self.stepper, optimizer_state = new_stepper(config, data), {}
+        assert isinstance(self.stepper.network, WXFormer)
+        self.stepper.network.recomputes = self.settings.activation_checkpointing
         self.engine = Engine(self.stepper, self.settings, world, self.device, self.precision)
         self.engine.restore(optimizer_state, position.loss_scale)
         guidance = data.guidance
         self.feed = GuidanceFeed(guidance.lat, guidance.lon, guidance.read) if guidance else None
         self.validation = Validation(config, data, self.feed)
         self.skipped = 0
+        self.stop_reasons: tuple[str | None, ...] = ()
 
     def train(self) -> None:
         position, folder = self.position, self.folder
@@ -106,30 +113,45 @@ class _Run:
                 self.board = stack.enter_context(
                     writer(str(folder.path / "tensorboard"), purge_step=position.step + 1)
                 )
-            self.began, saved_at = time.monotonic() - position.seconds, position.seconds
-            done = self.schedule.fraction(position.step, position.seconds)
-            while done < 1:
-                row = self._step(stream)
-                self._record("train", folder.steps, row)
-                before, done = done, self.schedule.fraction(position.step, position.seconds)
-                update(
-                    done,
-                    f"step {position.step}, loss {row['loss']:.4f}, "
-                    f"{row['samples_per_second']:.1f} samples/s, "
-                    f"{row['waiting_share']:.0%} waiting for data",
-                )
-                validate = int(before * self.settings.validations) < int(
-                    done * self.settings.validations
-                )
-                overdue = position.seconds - saved_at >= 60 * self.settings.checkpoint_minutes
-                if validate or overdue:
-                    self._save_state()
-                    saved_at = position.seconds
-                if validate and done < 1:
-                    self._validate()
-            self._validate()
+            try:
+                self._loop(stream, update)
+            except Stop as stop:
+                reason = str(stop)
+                self.world.once(lambda: self._give_up_the_job(reason))
         if not self.world.once(folder.model.exists):
             raise RunError("no validation loss was finite: lower training.learning_rate")
+
+    def _loop(self, stream: Iterator[Batch], update: Callable[[float, str], None]) -> None:
+        """Every validation, and so every `Stop`, comes just after a checkpoint."""
+        position, settings = self.position, self.settings
+        self.began, saved_at = time.monotonic() - position.seconds, position.seconds
+        done = self.schedule.fraction(position.step, position.seconds)
+        unfinished = position.validation_due or done >= 1
+        if unfinished and not self.world.once(lambda: self.folder.is_validated(position.step)):
+            self._validate()
+        while done < 1:
+            row = self._step(stream)
+            self._record("train", self.folder.steps, row)
+            before, done = done, self.schedule.fraction(position.step, position.seconds)
+            rates = "{samples_per_second:.1f} samples/s, {waiting_share:.0%} waiting for data"
+            update(done, f"step {position.step}, loss {row['loss']:.4f}, {rates.format(**row)}")
+            position.validation_due = int(before * settings.validations) < int(
+                done * settings.validations
+            )
+            overdue = position.seconds - saved_at >= 60 * settings.checkpoint_minutes
+            if position.validation_due or overdue or any(self.stop_reasons):
+                self._save_state()
+                saved_at = position.seconds
+            stop_if_any(self.stop_reasons)
+            if position.validation_due:
+                self._validate()
+
+    def _give_up_the_job(self, reason: str) -> None:
+        ask_for_another_job(reason)
+        raise RunError(
+            f"stopped for {reason} after step {self.position.step}, which is saved: the same "
+            "command goes on from there"
+        )
 
     def _batches(self) -> Generator[Batch, None, None]:
         config, settings, data, world = self.config, self.settings, self.data, self.world
@@ -181,8 +203,9 @@ class _Run:
         self.stepper.power_iteration()
 
         # One clock for all ranks, so that they follow one schedule and stop together.
-        own = (total.item() / engine.accumulation, waiting, time.monotonic() - self.began)
-        losses, waits, clocks = zip(*self.world.gather(own), strict=True)
+        own_loss, now = total.item() / engine.accumulation, time.monotonic()
+        own = (own_loss, waiting, now - self.began, self.watch.reason(now - began))
+        losses, waits, clocks, self.stop_reasons = zip(*self.world.gather(own), strict=True)
         position.step, position.seconds = position.step + 1, clocks[0]
         mean_loss, norm = sum(losses) / len(losses), engine.gradient_norm
         self.skipped = 0 if math.isfinite(mean_loss + norm) else self.skipped + 1
@@ -217,7 +240,7 @@ class _Run:
         ).mean()
 
     def _validate(self) -> None:
-        losses = self.validation.run(self.stepper, self.precision, self.world)
+        losses = self.validation.run(self.stepper, self.precision, self.world, self.watch)
         step = self.position.step
 
         def keep_if_best() -> None:
@@ -238,11 +261,7 @@ class _Run:
 
     def _save_state(self) -> None:
         tensors, self.position.loss_scale = self.engine.state()
-        self.world.once(
-            lambda: checkpoint.save(
-                self.folder.resume, self.stepper, asdict(self.position), tensors
-            )
-        )
+        self.world.once(lambda: self.folder.save_state(self.stepper, self.position, tensors))
 
     def _record(self, group: str, table: Table, values: dict[str, float]) -> None:
         if self.world.rank == 0:

@@ -25,7 +25,7 @@ from dopplus.model.stepper import Stepper
 _MAY_CHANGE = {
     *("epochs", "max_steps", "max_minutes", "validations", "checkpoint_minutes"),
     *("micro_batch_size", "precision", "device", "loader", "workers"),
-    *("rollout_samples", "rollout_steps"),
+    *("rollout_samples", "rollout_steps", "activation_checkpointing"),
 }
 
 

@@ -1,5 +1,8 @@
 """Losses on the validation period, through the same rollout that forecasts."""
 
+import math
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -10,6 +13,7 @@ from dopplus.model.losses import weighted_mse
 from dopplus.model.stepper import GuidanceFeed, Stepper
 from dopplus.parallel import World
 from dopplus.training.setup import TrainingData
+from dopplus.training.stopping import StopWatch, stop_if_any
 
 
 def spread(times: Times, most: int) -> Times:
@@ -31,14 +35,24 @@ class Validation:
             data.starts(config, "validation", self.steps), settings.rollout_samples
         )
 
-    def run(self, stepper: Stepper, precision: str, world: World) -> dict[str, float]:
+    def run(
+        self, stepper: Stepper, precision: str, world: World, watch: StopWatch
+    ) -> dict[str, float]:
         """`loss` after one step; `rollout_loss`, the mean over a rollout's steps, if any fits."""
         tuned = stepper.for_inference(precision)
 
         def mean_loss(starts: Times, steps: int) -> float:
-            own = world.share(starts)
-            totals = world.each(lambda: sum(self._loss(tuned, start, steps) for start in own))
-            return sum(totals) / starts.size if starts.size else np.nan
+            def own(index: int) -> tuple[float, str | None]:
+                return self._loss(
+                    tuned, starts[index], steps
+                ) if index < starts.size else 0.0, watch.reason()
+
+            losses: list[float] = []
+            for first in range(0, starts.size, world.size):  # In rounds, to notice a stop soon.
+                values, reasons = zip(*world.each(partial(own, first + world.rank)), strict=True)
+                losses += values
+                stop_if_any(reasons)
+            return math.fsum(losses) / starts.size if starts.size else np.nan
 
         return {
             "loss": mean_loss(self.single, 1),
@@ -48,13 +62,12 @@ class Validation:
     def _loss(self, stepper: Stepper, start: Time, steps: int) -> float:
         card, device = stepper.card, stepper.statics.device
         weights = torch.tensor(card.grid.area_weights[None], dtype=torch.float32, device=device)
-        states, total = stepper.rollout(self.observations.read(start), start, steps, self.feed), 0.0
+        frames, total = self.observations.read(start)[None], 0.0
+        states = stepper.rollout(frames, np.array([start]), steps, self.feed)
         try:
             for step, state in enumerate(states, 1):
                 truth = torch.from_numpy(self.observations.read(start + step * card.timestep))
-                total += weighted_mse(
-                    state[None], stepper.scale(truth.to(device))[None], weights
-                ).item()
+                total += weighted_mse(state, stepper.scale(truth.to(device))[None], weights).item()
         except RunError:  # An early model may diverge in a rollout, and still go on to learn.
             return np.inf
         return total / steps

@@ -5,17 +5,14 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dopplus.config.values import check_name
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError
 from dopplus.core.grid import Grid
-from dopplus.core.times import Time, show, to_seconds
+from dopplus.core.times import Leads, Time, show, to_seconds
 from dopplus.data.forecasts import DIMENSIONS, open_forecast
 from dopplus.data.store import Store
-
-Leads = NDArray[np.timedelta64]
 
 
 class Forecaster(Protocol):

@@ -14,12 +14,12 @@ from dopplus.core.errors import InputError, some_of
 from dopplus.core.files import fingerprint
 from dopplus.core.grid import Axis
 from dopplus.core.progress import log, track
-from dopplus.core.times import Time, Times, minutes, show
+from dopplus.core.times import Leads, Time, Times, minutes, show
 from dopplus.data.archive import open_part
 from dopplus.data.scores import stored_digest, write_scores
 from dopplus.data.store import Store
 from dopplus.parallel import World
-from dopplus.verify.forecasters import Forecaster, Leads, Persistence, find_forecasts
+from dopplus.verify.forecasters import Forecaster, Persistence, find_forecasts
 from dopplus.verify.statistics import SUMS, Regions, scores_from_sums
 
 

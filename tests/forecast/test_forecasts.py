@@ -8,9 +8,10 @@ import xarray as xr
 import dopplus
 from dopplus import prepare
 from dopplus.config import load_config
-from dopplus.core.errors import InputError
+from dopplus.core.errors import InputError, RunError
 from dopplus.core.times import Time
-from dopplus.forecast.campaign import run_campaign
+from dopplus.data.store import Store
+from dopplus.forecast.campaign import describe, run_campaign
 from dopplus.generated.abi import scene_around
 from dopplus.parallel import World
 
@@ -154,3 +155,50 @@ def test_eclipse_holes_are_forecast_from_up_to_a_quarter(tiny_yaml, own_raw, fin
     holed = xr.load_dataset(files(config)[-1])
     assert (holed.forecast_reference_time, holed.missing_share_at_start) == (START, 0.2)
     assert np.isfinite(holed.to_dataarray()).all()
+
+
+def test_batching_changes_nothing_but_rounding(finished, given_model):
+    config = given_model("forecast={batch_size: 1}")
+    run_campaign(config, World())
+    for found, expected in zip(files(config), files(finished), strict=True):
+        xr.testing.assert_allclose(
+            xr.load_dataset(found), xr.load_dataset(expected), rtol=0, atol=0.011
+        )
+
+
+def test_starts_at_different_minutes_take_their_own_guidance(given_model, model, inputs, finished):
+    config = given_model("forecast={every: 20min, end: 2022-07-02T04:40}")
+    run_campaign(config, World())
+    observations = dopplus.open_archive(finished.archive_dir)
+    for found in map(xr.load_dataset, files(config)):
+        expected = model.forecast(
+            observations, inputs[1], "2h", start=found.forecast_reference_time.values[()]
+        )
+        np.testing.assert_allclose(found.C13, expected.C13, rtol=0, atol=0.006)
+    assert len(files(config)) == 6
+
+
+@pytest.mark.parametrize(("leads", "steps"), [("1h", [2, 5]), ("[100min, 20min]", [0, 4])])
+def test_settings_choose_the_bands_and_leads_that_a_dry_run_counts(
+    finished, given_model, leads, steps
+):
+    config = given_model("forecast.bands=[13]", f"forecast.leads={leads}")
+    run_campaign(config, World())
+    found, whole = (xr.load_dataset(files(run)[0]) for run in (config, finished))
+    xr.testing.assert_equal(found, whole[["C13"]].isel(forecast_period=steps))
+    assert f"{3 * found.C13.size * 2:,} bytes in all" in describe(config)
+
+
+def test_a_start_that_diverges_fails_alone_within_its_batch(given_model, monkeypatch):
+    config, read = given_model(), Store.read
+
+    def poisoned(store, time, channels=None):
+        spoilt = store.folder.name == "guidance" and time == Time("2022-07-02T07:00")
+        return read(store, time, channels) * (np.nan if spoilt else 1)
+
+    monkeypatch.setattr(Store, "read", poisoned)
+    with pytest.raises(
+        RunError, match=r"1 of the forecasts .* from 2022-07-02T05:00 is not finite"
+    ):
+        run_campaign(config, World())
+    assert [path.name for path in files(config)] == ["20220702T0300.nc", "20220702T0400.nc"]

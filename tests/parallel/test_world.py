@@ -8,7 +8,7 @@ from dopplus.parallel.launcher import detect
     [
         ({}, ("alone", 0, 1)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "32"}, ("alone", 0, 1)),
-        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, ("mpi", 3, 8)),
+        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8"}, ("srun", 3, 8)),
         (
             {"PMI_RANK": "5", "PMI_SIZE": "8", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"},
             ("mpi", 5, 8),
@@ -21,10 +21,10 @@ def test_launchers_are_told_apart(environment, expected):
     assert detect(environment) == expected
 
 
-def test_tasks_that_mpi_does_not_join_are_refused(launch, tiny_yaml):
-    result = launch(
-        "-m", "dopplus.prepare", tiny_yaml, env={"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
-    )
+@pytest.mark.parametrize("extra", [{}, {"PMIX_RANK": "0"}])
+def test_tasks_that_cannot_join_are_refused(launch, tiny_yaml, extra):
+    environment = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"} | extra
+    result = launch("-m", "dopplus.prepare", tiny_yaml, env=environment)
     assert result.returncode == 2
     assert "each would do all the work" in result.stderr
 

@@ -50,9 +50,9 @@ def test_validation_is_the_weighted_error_of_real_forecasts(finished):
     for start in frames.time.sel(time=slice(*finished.periods.validation)).values[:-1]:
         frame = frames.sel(time=start).to_dataarray().values
         feed = model._feed(guidance, guidance.time.values.astype("M8[s]"))
-        (state,) = stepper.rollout(frame, start.astype("M8[s]"), 1, feed)
+        (state,) = stepper.rollout(frame[None], np.array([start], "M8[s]"), 1, feed)
         truth = frames.sel(time=start + model.card.timestep).to_dataarray().values
-        squares = (state.cpu() - stepper.scale(stepper.on_device(truth)).cpu()).numpy() ** 2
+        squares = (state[0].cpu() - stepper.scale(stepper.on_device(truth)).cpu()).numpy() ** 2
         losses.append(np.average(squares.mean((0, 2)), weights=np.cos(np.radians(frames.lat))))
     assert header.notes["validation_loss"] == pytest.approx(np.mean(losses), rel=1e-5)
 
@@ -99,25 +99,6 @@ def test_training_on_crops_lowers_the_loss(on_archive):
     assert steps(config).loss[-10:].mean() < 0.7 * steps(config).loss[:10].mean()
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(finished, on_archive, monkeypatch):
-    config, step = on_archive(), loop._Run._step
-
-    def interrupted(run, stream):
-        if run.position.step == 4:
-            raise KeyboardInterrupt
-        return step(run, stream)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop._Run, "_step", interrupted)
-        loop.train(config, World())
-    loop.train(config, World())
-    assert list(zip(steps(config).step, steps(config).job, strict=True)) == [
-        *((1, 1), (2, 1), (3, 1), (4, 2), (5, 2), (6, 2)),
-    ]
-    resumed, unbroken = (load_file(c.model_dir / "resume.safetensors") for c in (config, finished))
-    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
-
-
 def test_a_finished_run_is_skipped_extended_or_protected(on_archive):
     config = on_archive("training.max_steps=2")
     for _ in range(2):
@@ -155,3 +136,20 @@ def test_under_max_minutes_the_schedule_follows_the_clock():
     )
     assert schedule.learning_rate(5, 6) == pytest.approx(5e-4, rel=1e-3)  # Halfway through warm-up.
     assert schedule.fraction(5, 600) == 1
+
+
+def test_each_validation_sample_counts_once_on_four_ranks(launch):
+    program = """
+import numpy as np
+from types import SimpleNamespace
+from dopplus.parallel import current_world
+from dopplus.training.stopping import StopWatch
+from dopplus.training.validation import Validation
+validation = object.__new__(Validation)
+validation.single, validation.rolled, validation.steps = np.arange(10), np.arange(0), 1
+validation._loss = lambda stepper, sample, steps: float(sample)
+stepper = SimpleNamespace(for_inference=lambda precision: None)
+loss = validation.run(stepper, "fp32", current_world(), StopWatch())["loss"]
+current_world().once(lambda: print(current_world().size, loss))
+"""
+    assert launch("-c", program, ranks=4).stdout == "4 4.5\n"

@@ -1,0 +1,44 @@
+"""Settings for batch jobs: what each stage asks for, and what a site offers."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from dopplus.config.values import Duration, Section, Word
+from dopplus.core.times import HOUR
+
+
+class Resources(Section):
+    nodes: PositiveInt = 1
+    ranks_per_node: PositiveInt | None = None
+    walltime: Duration | None = None
+
+
+class Jobs(Section):
+    site: str | None = None
+    account: Word | None = None
+    prepare: Resources = Resources()
+    train: Resources = Resources()
+    infer: Resources = Resources()
+    score: Resources = Resources()
+
+
+class NodeKind(Section):
+    queue: Word | None = None
+    cores: PositiveInt
+    gpus: NonNegativeInt = 0
+    gpu_type: Word | None = None
+    gigabytes: PositiveInt | None = None
+    environment: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
+
+
+class Site(Section):
+    """`launcher` and `setup` are shell code, and may use `$ranks` and `$ranks_per_node`."""
+
+    scheduler: Literal["pbs", "slurm"]
+    launcher: str
+    max_walltime: Duration = 12 * HOUR
+    modules: tuple[Word, ...] = ()
+    setup: tuple[str, ...] = ()
+    cpu: NodeKind
+    gpu: NodeKind

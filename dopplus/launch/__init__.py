@@ -1,0 +1,1 @@
+"""PBS and Slurm jobs, and the checks to run inside one."""

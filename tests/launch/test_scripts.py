@@ -1,0 +1,238 @@
+"""The PBS scripts run under bash, beside a stand-in for qsub that records what it is given."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from dopplus import cli
+from dopplus.config import Config, load_config, sweep_members
+from dopplus.core.files import shipped
+from dopplus.launch.scripts import shipped_scripts
+
+ROOT = Path(__file__).parents[2]
+ODD = "a run; $(touch pwned) `touch pwned` 'q\" $HOME %j"
+QSUB = """#!{python}
+import json, sys, pathlib
+log = pathlib.Path(__file__).with_name("submitted")
+script = sys.argv[-1]
+text = open(script).read() if script.endswith(".pbs") else sys.stdin.read()
+with log.open("a") as file:
+    print(json.dumps([sys.argv[1:], text]), file=file)
+print(f"{{len(log.read_text().splitlines())}}.server")
+"""
+# From qsub(1B) and pbs_resources(7B) of OpenPBS.
+DIRECTIVE = re.compile(
+    r"#PBS (-N [\w+.-]{1,236}|-[Aq] \S+|-J \d+-\d+|-r [yn]|-j (oe|eo)|-k eod|-l place=scatter"
+    r"|-l walltime=\d+:[0-5]\d:[0-5]\d"
+    r"|-l select=\d+(:(ncpus|mpiprocs|ompthreads|ngpus)=\d+|:mem=\d+gb|:gpu_type=\w+)+)"
+)
+
+
+class Pbs:
+    def __init__(self, folder, monkeypatch):
+        self.folder = folder
+        folder.mkdir()
+        tools = {
+            "qsub": QSUB.format(python=sys.executable),
+            "qstat": '#!/bin/sh\necho "    Resource_List.walltime = $WALLTIME"\n',
+        }
+        for name, text in tools.items():
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    @property
+    def submitted(self):
+        return [json.loads(line) for line in (self.folder / "submitted").read_text().splitlines()]
+
+    def run(self, script, submitted_from, ranks=1, walltime="01:00:00", **variables):
+        (self.folder / "nodes").write_text("localhost\n" * ranks)
+        (self.folder / "job.SC").write_text(script)
+        variables |= {
+            "PBS_NODEFILE": self.folder / "nodes",
+            "PBS_O_WORKDIR": submitted_from,
+            "PBS_JOBID": "7.server",
+            "PBS_ACCOUNT": "P123",
+            "WALLTIME": walltime,
+        }
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        return subprocess.run(
+            ["bash", self.folder / "job.SC"],
+            env=environment,
+            cwd="/",
+            capture_output=True,
+            text=True,
+        )
+
+
+@pytest.fixture
+def pbs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Pbs(tmp_path / "pbs", monkeypatch)
+
+
+def test_the_shipped_scripts_are_what_the_template_gives():
+    stored = {str(path.relative_to(ROOT)): path.read_text() for path in ROOT.glob("jobs/**/*.*")}
+    assert stored == shipped_scripts(), "run tools/render_jobs.py"
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_scripts() if name.endswith(".pbs")])
+def test_pbs_directives_follow_the_manual_and_come_first(name):
+    header, _, body = (ROOT / name).read_text().partition("\n\n")
+    assert [line for line in header.splitlines()[1:] if not DIRECTIVE.fullmatch(line)] == []
+    assert not re.search("^#PBS", body, re.MULTILINE)
+    subprocess.run(["bash", "-n", ROOT / name], check=True)
+
+
+def test_the_papers_training_asks_for_32_gpus_and_a_batch_of_128():
+    select = re.search("select=(.*)", (ROOT / "jobs/derecho/train_dop_plus.pbs").read_text())[1]
+    assert {"8", "ncpus=64", "mpiprocs=4", "ngpus=4"} <= set(select.split(":"))
+    assert load_config(shipped("yaml/dop_plus.yaml")).training.share_of(32) == 4
+
+
+def test_the_ablations_are_the_papers_and_agree_with_each_other():
+    every = {
+        m.model.name: m for m in sweep_members(load_config(shipped("yaml/ablations/all.yaml")))
+    }
+    assert {
+        name: (m.model.timestep.item().seconds // 60, m.model.widths[0], m.guidance is not None)
+        for name, m in every.items()
+    } == {
+        "dop_plus": (10, 128, True),
+        "dop": (10, 128, False),
+        "step_20min": (20, 128, True),
+        "step_30min": (30, 128, True),
+        "big": (20, 256, True),
+        "inverted": (20, 512, True),
+    }
+    for name in ("timestep", "size", "guidance"):
+        for member in sweep_members(load_config(shipped(f"yaml/ablations/{name}.yaml"))):
+            assert member == every[member.model.name]
+
+
+def test_the_shipped_pbs_scripts_run_as_they_are(pbs, tiny_yaml, tmp_path):
+    variables = {
+        "DOPPLUS_PYTHON": sys.executable,
+        "DOPPLUS_CONFIG": tiny_yaml,
+        "DOPPLUS_WORKDIR": tmp_path / ODD,
+    }
+    for name, ranks in (("prepare", 2), ("train_dop_plus", 2), ("campaign", 1), ("score", 2)):
+        result = pbs.run((ROOT / f"jobs/{name}.pbs").read_text(), tmp_path, ranks, **variables)
+        assert result.returncode == 0, result.stderr
+    assert (tmp_path / ODD / "report/index.html").exists()
+    assert not (pbs.folder / "submitted").exists()
+
+
+def test_a_chain_goes_on_in_new_jobs_until_training_is_done(pbs, tiny_yaml, finished, tmp_path):
+    settings = [
+        f"workdir={ODD.replace('$', '$$')}",
+        f"archive={finished.archive_dir}",
+        "jobs={site: pbs, account: P123}",
+    ]
+    assert cli.main(["submit", str(tiny_yaml), *settings]) == 0
+    assert [arguments for arguments, _ in pbs.submitted] == [
+        ["prepare.pbs"],
+        *(
+            ["-W", f"depend=afterok:{n}.server", f"{stage}.pbs"]
+            for n, stage in enumerate(["train", "infer", "score", "report"], 1)
+        ),
+    ]
+    (folder,) = (tmp_path / ODD / "jobs").iterdir()
+    assert pbs.run(pbs.submitted[1][1], folder, walltime="00:00:01").returncode == 1
+    (arguments, again), *followers = pbs.submitted[5:]
+    assert (arguments[:2], again.strip()) == (["-A", "P123"], pbs.submitted[1][1].strip())
+    assert [arguments[3] for arguments, _ in followers] == [
+        f"depend=afterok:{n}.server" for n in (6, 7, 8)
+    ]
+    for script in (again, *(script for _, script in followers)):
+        result = pbs.run(script, folder)
+        assert result.returncode == 0, result.stderr
+    assert list(pd.read_csv(tmp_path / ODD / "models/tiny/steps.csv").job) == [1, 2, 2, 2, 2, 2]
+    assert (tmp_path / ODD / "report/index.html").exists()
+    assert list(tmp_path.rglob("pwned")) == []
+
+
+def test_a_member_of_a_pbs_array_goes_on_as_that_member(pbs, tiny_yaml, finished, tmp_path):
+    settings = [
+        f"workdir={tmp_path}",
+        f"archive={finished.archive_dir}",
+        "jobs.site=pbs",
+        "sweep={a: {}, b: {guidance: null}}",
+    ]
+    assert cli.main(["sweep", str(tiny_yaml), *settings]) == 0
+    array, (folder,) = pbs.submitted[1][1], (tmp_path / "jobs").iterdir()
+    assert "#PBS -J 0-1\n" in array
+    pbs.run(array, folder, walltime="00:00:01", PBS_ARRAY_INDEX=1)
+    arguments, again = pbs.submitted[4]
+    assert "DOPPLUS_MEMBER" in arguments[arguments.index("-v") + 1]
+    assert "\n#PBS -J" not in again
+    assert pbs.run(again, folder, DOPPLUS_MEMBER=1).returncode == 0
+    assert [path.name for path in (tmp_path / "forecasts").iterdir()] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("jobs.site=mars", "nor one of derecho, pbs, slurm"),
+        ("jobs.account=P1 -q other", "jobs.account"),
+        ("jobs.train.nodes=3", "multiple of the number of ranks (12)"),
+        ("jobs.train.walltime=13h", "over the site's 720 min"),
+        ("forecast.length=9h", "needs guidance"),
+        ("sweep={a: {grid: {step: 1}}}", "not a section that members may change"),
+    ],
+)
+def test_nothing_is_queued_that_would_fail_at_its_start(
+    pbs, tiny_yaml, tmp_path, capsys, override, message
+):
+    assert (
+        cli.main(["submit", str(tiny_yaml), f"workdir={tmp_path}", "jobs.site=derecho", override])
+        == 2
+    )
+    assert message in capsys.readouterr().err
+    assert not (pbs.folder / "submitted").exists()
+
+
+def test_a_dry_run_needs_no_data_and_writes_nothing(pbs, tmp_path, capsys):
+    assert (
+        cli.main(["submit", str(shipped("yaml/dop_plus.yaml")), "--dry-run", "jobs.site=slurm"])
+        == 0
+    )
+    output = capsys.readouterr().out
+    assert "#SBATCH --nodes=8\n#SBATCH --ntasks-per-node=4\n" in output
+    assert "'--dependency=afterok:<train>' --kill-on-invalid-dep=yes infer.slurm" in output
+    assert [path.name for path in tmp_path.iterdir()] == ["pbs"]
+
+
+@pytest.mark.parametrize("name", ["caribbean", "campaign", "imported", "ablations/all"])
+def test_the_copy_of_the_settings_reads_back_the_same(name):
+    frozen = load_config(shipped(f"yaml/{name}.yaml")).model_dump(mode="json")
+    assert (
+        Config.model_validate(yaml.safe_load(yaml.safe_dump(frozen))).model_dump(mode="json")
+        == frozen
+    )
+
+
+def test_a_local_sweep_ends_in_one_comparison(tiny_yaml, tmp_path):
+    sweep = "sweep={fine: {}, coarse: {model: {timestep: 40min}, guidance: null}}"
+    assert cli.main(["sweep", str(tiny_yaml), f"workdir={tmp_path}", sweep]) == 0
+    leads = pd.read_csv(tmp_path / "scores/summary.csv").groupby("model").lead_minutes.nunique()
+    assert leads.to_dict() == {"coarse": 3, "fine": 6, "persistence": 6}
+
+
+def test_doctor_checks_two_ranks_and_names_what_fails(launch, tiny_yaml, finished, tmp_path):
+    result = launch("-m", "dopplus.doctor", tiny_yaml, ranks=2)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert [line[:2] for line in result.stdout.splitlines()] == ["ok"] * 8
+    assert re.search(r"gloo over TCP, [\d.]+ GB/s", result.stdout)
+    result = launch(
+        "-m", "dopplus.doctor", tiny_yaml, f"workdir={tmp_path}", "guidance.path=/absent"
+    )
+    assert result.returncode == 1
+    assert re.search("FAILED +paths .* /absent cannot be read", result.stdout)

@@ -1,0 +1,98 @@
+"""A real Slurm on loopback, from `tools/with_slurm.sh`."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dopplus.core.files import shipped
+
+ROOT = Path(__file__).parents[2]
+DOPPLUS = f"{shlex.quote(sys.executable)} -m dopplus"
+WAIT = 'while [[ -n $(squeue --noheader) ]]; do sleep 0.5; done; squeue -t all -h -o "ended %j %T"'
+SITE = """
+scheduler: slurm
+launcher: srun --kill-on-bad-exit {mpi}
+cpu: {{cores: 1}}
+gpu: {{cores: 1, gpus: 1}}
+"""
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("slurmctld") and shutil.which("ip") and os.geteuid() == 0),
+    reason="needs root, and Debian's slurmctld, slurmd, slurm-client and iproute2",
+)
+
+
+def with_slurm(script, folder):
+    result = subprocess.run(
+        [ROOT / "tools/with_slurm.sh", "bash", "-ec", script],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    logs = "".join(path.read_text() for path in sorted(folder.rglob("*.log")))
+    assert result.returncode == 0, result.stderr + logs
+    return result.stdout, logs
+
+
+def test_the_shipped_scripts_are_accepted_on_8_nodes_of_4_gpus(tmp_path):
+    script = f'for job in {shlex.quote(str(ROOT))}/jobs/*.slurm; do echo "$job $(sbatch --test-only -A P1 "$job" 2>&1)"; done'
+    lines = with_slurm(script, tmp_path)[0].splitlines()
+    assert ["to start at" in line for line in lines] == [True] * 6
+    assert ["nodes n[1-8]" in line for line in lines if "/train_" in line] == [True] * 2
+
+
+def test_the_demos_chain_on_two_nodes_survives_a_requeue(demo, tmp_path):
+    (tmp_path / "site.yaml").write_text(SITE.format(mpi=""))
+    workdir = tmp_path / "a run; 100%j"
+    settings = [
+        shipped("yaml/demo.yaml"),
+        f"workdir={workdir}",
+        f"observations.path={demo}/raw/abi",
+        f"guidance.path={demo}/raw/era5",
+        f"terrain.path={demo}/raw/elevation.nc",
+        "training={max_steps: 80, validations: 1}",
+        "jobs={site: site.yaml, prepare: {nodes: 2}, train: {nodes: 2}, infer: {nodes: 2}, score: {nodes: 2}}",
+    ]
+    steps = workdir / "models/dop_plus/steps.csv"
+    script = f"""
+        train=$({DOPPLUS} submit {shlex.join(map(str, settings))} | awk '/^train/ {{print $2}}')
+        until grep -qs '^5,' {shlex.quote(str(steps))} || [[ -z $(squeue --noheader) ]]; do sleep 0.1; done
+        scontrol requeue $train
+        {WAIT}"""
+    output, logs = with_slurm(script, tmp_path)
+    assert [line.split()[2] for line in output.splitlines()] == ["COMPLETED"] * 5, logs
+    table = pd.read_csv(steps)
+    assert list(table.step) == list(range(1, 81))
+    assert (table.job.iloc[4], table.job.iloc[-1]) == (1, 2), logs
+    assert "stopped for SIGTERM" in logs
+    assert "on 2 x cpu" in logs
+    assert (workdir / "report/index.html").exists()
+
+
+def test_a_sweep_array_requeues_itself_at_its_wall_time(tiny_yaml, tmp_path):
+    # The first start of each member is given a deadline that has passed.
+    site = SITE.format(mpi="--mpi=pmi2").replace(
+        "launcher: ",
+        "launcher: env DOPPLUS_DEADLINE=$((${SLURM_RESTART_COUNT:-0} * ${DOPPLUS_DEADLINE:-0})) ",
+    )
+    (tmp_path / "site.yaml").write_text(site)
+    settings = [
+        tiny_yaml,
+        f"workdir={tmp_path}",
+        "jobs={site: site.yaml, prepare: {nodes: 2}}",
+        "sweep={a: {}, b: {guidance: null}}",
+    ]
+    output, logs = with_slurm(
+        f"{DOPPLUS} sweep {shlex.join(map(str, settings))} >&2; {WAIT}", tmp_path
+    )
+    assert [line.split()[2] for line in output.splitlines()] == ["COMPLETED"] * 5, logs
+    assert set(pd.read_csv(tmp_path / "scores/summary.csv").model) == {"a", "b", "persistence"}
+    for member in "ab":
+        assert list(pd.read_csv(tmp_path / f"models/{member}/steps.csv").job) == [1, 2, 2, 2, 2, 2]
