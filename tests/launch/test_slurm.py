@@ -42,7 +42,10 @@ def with_slurm(script, folder):
 
 
 def test_the_shipped_scripts_are_accepted_on_8_nodes_of_4_gpus(tmp_path):
-    script = f'for job in {shlex.quote(str(ROOT))}/jobs/*.slurm; do echo "$job $(sbatch --test-only -A P1 "$job" 2>&1)"; done'
+    script = f"""
+        for job in {shlex.quote(str(ROOT))}/jobs/*.slurm; do
+            echo "$job $(sbatch --test-only -A P1 "$job" 2>&1)"
+        done"""
     lines = with_slurm(script, tmp_path)[0].splitlines()
     assert ["to start at" in line for line in lines] == [True] * 6
     assert ["nodes n[1-8]" in line for line in lines if "/train_" in line] == [True] * 2
@@ -58,12 +61,15 @@ def test_the_demos_chain_on_two_nodes_survives_a_requeue(demo, tmp_path):
         f"guidance.path={demo}/raw/era5",
         f"terrain.path={demo}/raw/elevation.nc",
         "training={max_steps: 80, validations: 1}",
-        "jobs={site: site.yaml, prepare: {nodes: 2}, train: {nodes: 2}, infer: {nodes: 2}, score: {nodes: 2}}",
+        "jobs.site=site.yaml",
+        *(f"jobs.{stage}.nodes=2" for stage in ("prepare", "train", "infer", "score")),
     ]
     steps = workdir / "models/dop_plus/steps.csv"
     script = f"""
         train=$({DOPPLUS} submit {shlex.join(map(str, settings))} | awk '/^train/ {{print $2}}')
-        until grep -qs '^5,' {shlex.quote(str(steps))} || [[ -z $(squeue --noheader) ]]; do sleep 0.1; done
+        until grep -qs '^5,' {shlex.quote(str(steps))} || [[ -z $(squeue -h) ]]; do
+            sleep 0.1
+        done
         scontrol requeue $train
         {WAIT}"""
     output, logs = with_slurm(script, tmp_path)

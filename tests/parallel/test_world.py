@@ -21,7 +21,7 @@ def test_launchers_are_told_apart(environment, expected):
     assert detect(environment) == expected
 
 
-@pytest.mark.parametrize("extra", [{}, {"PMIX_RANK": "0"}])
+@pytest.mark.parametrize("extra", [{}, {"OMPI_COMM_WORLD_RANK": "0"}])
 def test_tasks_that_cannot_join_are_refused(launch, tiny_yaml, extra):
     environment = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"} | extra
     result = launch("-m", "dopplus.prepare", tiny_yaml, env=environment)

@@ -17,9 +17,9 @@ from dopplus.parallel import World
 from dopplus.training import loop
 from dopplus.training.estimate import Estimate
 
-# At a call of one method, on the last rank, signal that process and its data workers.
+# At a call of one method, on the last rank, another process signals it and its data workers.
 SIGNALLED = """
-import itertools, multiprocessing, os, pkgutil, signal, sys
+import itertools, multiprocessing, os, pkgutil, sys
 from dopplus import cli
 from dopplus.parallel import current_world
 if __name__ == "__main__":
@@ -29,8 +29,8 @@ if __name__ == "__main__":
     original, count, world = getattr(owner, attribute), itertools.count(1), current_world()
     def signalled(*arguments):
         if next(count) == int(call) and world.rank == world.size - 1:
-            for pid in [child.pid for child in multiprocessing.active_children()] + [os.getpid()]:
-                os.kill(pid, getattr(signal, name))
+            pids = [child.pid for child in multiprocessing.active_children()] + [os.getpid()]
+            os.system(f"kill -s {name[3:]} {' '.join(map(str, pids))}")
         return original(*arguments)
     setattr(owner, attribute, signalled)
     sys.exit(cli.main(["train", *sys.argv[4:]]))
