@@ -21,6 +21,7 @@ from dopplus import prepare, score
 from dopplus.config import Config
 from dopplus.core.times import MINUTE, leads
 from dopplus.data.archive import open_part
+from dopplus.data.dali import dali_batches
 from dopplus.data.forecasts import empty_forecast, forecast_path, packing, write_forecast
 from dopplus.data.loader import batches
 from dopplus.data.samples import RankShare, Samples
@@ -35,6 +36,8 @@ def loading(config: Config) -> None:
     samples = Samples(frames, hours, config.grid, frames.times[:-1], 10 * MINUTE, None, 0)
     stream = batches(RankShare(samples, 1, 0, 1, 0), 1, "dali", 0, torch.device("cpu"))
     ours = cpu_seconds(lambda: [batch.times for batch in islice(stream, 10)]) / 10
+    pipeline = dali_batches(RankShare(samples, 1, 0, 1, 0), 1, 0)
+    packed = cpu_seconds(lambda: [len(batch) for batch in islice(pipeline, 10)]) / 10
 
     # As the authors store them: a zarr chunk for each time, and guidance on the fine grid.
     padded, paths = config.grid.padded(), [config.workdir / f"{name}.zarr" for name in "ab"]
@@ -50,7 +53,8 @@ def loading(config: Config) -> None:
     peer = cpu_seconds(
         lambda: [dataset.isel(time=slice(None)).to_dataarray().values for dataset in opened]
     )
-    show("A training sample", ours, "xarray from zarr", peer)
+    show("A sample from DALI, as a GPU takes it", packed, "xarray from zarr", peer)
+    show("The same, unpacked on the CPU", ours, "xarray from zarr", peer)
 
 
 def scoring(config: Config) -> None:

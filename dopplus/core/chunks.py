@@ -18,8 +18,10 @@ def encode(values: NDArray[np.int16], compress: bool = True) -> bytes:
     return bytes(deflate.zlib_compress(planes.data, int(compress)))
 
 
-def decode(chunk: bytes, size: int, dtype: DTypeLike, shuffled: bool = True) -> np.ndarray:
-    """`size` values. The stream's checksum catches damaged chunks."""
+def decode(
+    chunk: bytes, size: int, dtype: DTypeLike, shuffled: bool = True, out: np.ndarray | None = None
+) -> np.ndarray:
+    """`size` values, checked by their checksum. Shuffled ones can go to a contiguous `out`."""
     width = np.dtype(dtype).itemsize
     try:
         data = np.frombuffer(deflate.zlib_decompress(chunk, size * width), np.uint8)
@@ -29,7 +31,8 @@ def decode(chunk: bytes, size: int, dtype: DTypeLike, shuffled: bool = True) -> 
         raise OSError("a compressed block has the wrong size")
     if not shuffled or width == 1:
         return data.view(dtype)
-    planes, words = data.reshape(width, size), np.empty(size, f"<u{width}")
+    planes = data.reshape(width, size)
+    words = (np.empty(size, dtype) if out is None else out.reshape(size)).view(f"<u{width}")
     # Shifts vectorise where a transpose does not, and slices stay in the cache.
     for start in range(0, size, 65536):
         part, (*lower, top) = words[start : start + 65536], planes[:, start : start + 65536]

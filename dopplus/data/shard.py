@@ -162,8 +162,6 @@ class Shard:
         codes = np.empty((len(indices), *shape), np.int16)
         with self._reading():
             for field, index in zip(codes, indices, strict=True):
-                field[:] = chunks.decode(self._chunk(row, index), field.size, np.int16).reshape(
-                    shape
-                )
+                chunks.decode(self._chunk(row, index), field.size, np.int16, out=field)
         record, chosen = self.records[row], list(indices)
         return Packed(codes, record["scale"][chosen], record["offset"][chosen])

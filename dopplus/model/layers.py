@@ -7,6 +7,7 @@ mixed-precision training and the frozen form that forecasts.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +16,33 @@ from torch import Tensor, nn
 INITIAL_POWER_ITERATIONS = 5
 
 
+def _layout(weight: Tensor) -> torch.memory_format:
+    return torch.channels_last if weight.ndim == 4 else torch.contiguous_format
+
+
 def _copied(values: Tensor, dtype: torch.dtype) -> nn.Parameter:
-    layout = torch.channels_last if values.ndim == 4 else torch.contiguous_format
-    return nn.Parameter(values.to(dtype, copy=True, memory_format=layout))
+    return nn.Parameter(values.to(dtype, copy=True, memory_format=_layout(values)))
+
+
+class _SpectralNorm(torch.autograd.Function):
+    """`weight / (u . weight v)` in `dtype`.
+
+    Left to autograd, its gradient makes seven copies of each weight: half of a CPU training step.
+    """
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, u: Tensor, v: Tensor, dtype: torch.dtype) -> Tensor:
+        inverse = 1 / (u @ (weight.flatten(1) @ v))
+        context.save_for_backward(weight, u, v, inverse)
+        return (weight * inverse).to(dtype, memory_format=_layout(weight))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        weight, u, v, inverse = context.saved_tensors
+        gradient = torch.empty_like(weight).copy_(gradients[0]).mul_(inverse)
+        along_weight = gradient.flatten() @ weight.flatten()
+        gradient.flatten(1).addcmul_((u * along_weight * -inverse)[:, None], v)
+        return gradient, None, None, None
 
 
 class Weighted(nn.Module):
@@ -44,16 +69,13 @@ class Weighted(nn.Module):
             F.normalize(self.u @ matrix, dim=0, out=self.v)
             F.normalize(matrix @ self.v, dim=0, out=self.u)
 
-    def normalised_weight(self) -> Tensor:
+    def normalised_weight(self, dtype: torch.dtype = torch.float32) -> Tensor:
         if self.u is None or self.v is None:
-            return self.weight
-        # Not a matrix product: TF32 would round the norm, and with it every output alike.
-        return self.weight / ((self.weight.flatten(1) * self.v).sum(1) * self.u).sum()
+            return self.weight.to(dtype)
+        return _SpectralNorm.apply(self.weight, self.u, self.v, dtype)
 
     def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-        return self.normalised_weight().to(dtype), None if self.bias is None else self.bias.to(
-            dtype
-        )
+        return self.normalised_weight(dtype), None if self.bias is None else self.bias.to(dtype)
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Fold the spectral norm in, and store the weights as they will be used."""

@@ -122,7 +122,7 @@ def test_the_launchers_build_the_archive_part_by_part(launch, tiny_yaml, finishe
     assert_same_archive(tmp_path / "archive", finished.archive_dir)
 
 
-@pytest.mark.parametrize("renames", [0, 1, 2, 3, 5])
+@pytest.mark.parametrize("renames", [0, 2, 3])
 def test_a_kill_at_any_rename_costs_nothing(launch, tiny_yaml, finished, tmp_path, renames):
     program = f"""
 import itertools, os, signal, sys

@@ -155,3 +155,19 @@ def test_the_loss_weights_by_latitude_and_leaves_missing_truth_out():
     assert losses.tolist() == [(1 + 0.5 * 4 * 2) / 2, 0]
     losses.sum().backward()
     assert torch.equal(prediction.grad != 0, truth.isfinite())
+
+
+def test_the_gradient_of_spectral_norm_equals_torchs_own():
+    torch.manual_seed(0)
+    ours, theirs = (
+        Conv(4, 6, spectral_norm=True),
+        torch.nn.utils.spectral_norm(torch.nn.Conv2d(4, 6, 3, padding=1)),
+    )
+    theirs.eval().load_state_dict(
+        {"weight_orig": ours.weight, "weight_u": ours.u, "weight_v": ours.v, "bias": ours.bias},
+        strict=False,
+    )
+    image = torch.randn(2, 8, 8, 4)
+    ours(image).sin().sum().backward()
+    theirs(image.permute(0, 3, 1, 2)).sin().sum().backward()
+    torch.testing.assert_close(ours.weight.grad, theirs.weight_orig.grad, rtol=1e-4, atol=1e-4)
