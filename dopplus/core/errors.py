@@ -22,7 +22,7 @@ def require(module: str, purpose: str) -> ModuleType:
     """Import a dependency that the core install leaves out."""
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except (ImportError, RuntimeError) as error:  # The second: its C library is absent.
         raise MissingExtra(
             f"{purpose} needs {module} ({error}). Install dopplus with the 'cluster' extra, "
             "or with 'all' on a machine that has no MPI library."

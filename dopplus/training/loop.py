@@ -99,7 +99,7 @@ class _Run:
         guidance = data.guidance
         self.feed = GuidanceFeed(guidance.lat, guidance.lon, guidance.read) if guidance else None
         self.validation = Validation(config, data, self.feed)
-        self.skipped = 0
+        self.skipped, self.has_progressed = 0, False
         self.stop_reasons: tuple[str | None, ...] = ()
 
     def train(self) -> None:
@@ -131,6 +131,7 @@ class _Run:
             self._validate()
         while done < 1:
             row = self._step(stream)
+            self.has_progressed = True
             self._record("train", self.folder.steps, row)
             before, done = done, self.schedule.fraction(position.step, position.seconds)
             rates = "{samples_per_second:.1f} samples/s, {waiting_share:.0%} waiting for data"
@@ -147,7 +148,9 @@ class _Run:
                 self._validate()
 
     def _give_up_the_job(self, reason: str) -> None:
-        ask_for_another_job(reason)
+        # A job too short for one validation would otherwise be followed by others without end.
+        if self.has_progressed:
+            ask_for_another_job(reason)
         raise RunError(
             f"stopped for {reason} after step {self.position.step}, which is saved: the same "
             "command goes on from there"

@@ -10,6 +10,7 @@ from dopplus.config.values import check_name
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError
 from dopplus.core.grid import Grid
+from dopplus.core.progress import log
 from dopplus.core.times import Leads, Time, show, to_seconds
 from dopplus.data.forecasts import DIMENSIONS, open_forecast
 from dopplus.data.store import Store
@@ -64,6 +65,10 @@ class ForecastFiles:
             )
         self.leads: Leads = np.array(sorted(set.intersection(*leads)), "m8[s]")
         self.channels = set.intersection(*channels)
+        if self.leads.size < max(map(len, leads)) or len(self.channels) < max(map(len, channels)):
+            log.warning(
+                "%s: only the leads and channels that all its files have are scored", folder
+            )
 
     def fields(self, start: Time, channels: Sequence[str]) -> Iterator[Floats]:
         with open_forecast(self.paths[start]) as forecast:

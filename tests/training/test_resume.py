@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import dopplus
 from dopplus.config import load_config
-from dopplus.core.errors import InputError
+from dopplus.core.errors import InputError, RunError
 from dopplus.core.files import shipped
 from dopplus.model.checkpoint import read_header
 from dopplus.parallel import World
@@ -185,3 +185,13 @@ def test_the_dry_run_counts_the_papers_model():
     assert round(estimate.parameters / 1e6) == 116
     assert estimate.forward_flops == pytest.approx(1064.5e9, rel=0.005)
     assert 20 * 116e6 / 1e9 < estimate.gigabytes_recomputing < estimate.gigabytes
+
+
+def test_a_job_that_gets_nowhere_asks_for_no_other(on_archive, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOPPLUS_DEADLINE", "0")
+    monkeypatch.setenv("DOPPLUS_UNFINISHED", str(marker := tmp_path / "unfinished"))
+    for asks in (True, False):  # The second job is stopped within the final validation.
+        marker.unlink(missing_ok=True)
+        with pytest.raises(RunError, match="after step 1"):
+            loop.train(on_archive("training.max_steps=1"), World())
+        assert marker.exists() == asks
