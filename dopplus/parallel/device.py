@@ -7,6 +7,13 @@ import torch
 from dopplus.core.errors import InputError
 from dopplus.parallel.world import World
 
+NVIDIA_DRIVER = "/dev/nvidiactl"
+
+
+def _was_given_a_gpu() -> bool:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return visible not in ("", "-1", "NoDevFiles") and os.path.exists(NVIDIA_DRIVER)
+
 
 def choose_device(setting: str, world: World) -> torch.device:
     """Also gives torch this rank's share of the cores, unless OMP_NUM_THREADS says otherwise."""
@@ -14,6 +21,12 @@ def choose_device(setting: str, world: World) -> torch.device:
         torch.set_num_threads(world.cores)
     if setting == "cuda" and not torch.cuda.is_available():
         raise InputError("the device is set to cuda, but torch finds no GPU")
+    # Falling back to the CPU in silence would spend a GPU allocation on nothing.
+    if setting == "auto" and _was_given_a_gpu() and not torch.cuda.is_available():
+        raise InputError(
+            f"this job was given a GPU, but torch {torch.__version__} cannot use it: install a "
+            "build that suits the driver, or set the device to cpu"
+        )
     if setting == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     # Some launchers show each rank only its own GPU.
