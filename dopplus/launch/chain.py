@@ -27,6 +27,8 @@ def submit_chain(config: Config, commands: Sequence[str], dry_run: bool) -> None
             member.for_training()[0].share_of(job.nodes * job.ranks_per_node)
 
     folder = config.workdir.absolute() / "jobs" / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
+    if site.scheduler == "slurm" and "\\" in str(folder):
+        raise InputError(f"Slurm cannot write logs to a path with a backslash: {config.workdir}")
     place = Place(Path.cwd(), sys.executable, folder / "config.yaml")
     paths = [folder / f"{command}.{site.scheduler}" for command in commands]
     scripts = {
@@ -56,11 +58,17 @@ def _submission(scheduler: str, script: Path, after: str | None) -> list[str]:
     if scheduler == "pbs":
         return ["qsub", *(["-W", f"depend=afterok:{after}"] if after else []), script.name]
     waiting = [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
-    return ["sbatch", "--parsable", *waiting, script.name]
+    return ["sbatch", "--parsable", f"--output={_slurm_log(script)}", *waiting, script.name]
+
+
+def _slurm_log(script: Path) -> str:
+    """Slurm expands % in a log's folder too."""
+    stem = str(script.with_suffix(""))
+    return stem.replace("%", "%%") + ("-%A_%a.log" if script.stem == "sweep" else "-%j.log")
 
 
 def _submit(command: list[str], folder: Path, earlier: list[str]) -> str:
-    """The new job's identifier. Logs go to the folder that a job is submitted from."""
+    """The new job's identifier. PBS puts logs in the folder that a job is submitted from."""
     try:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     except FileNotFoundError:

@@ -236,3 +236,15 @@ def test_doctor_checks_two_ranks_and_names_what_fails(launch, tiny_yaml, finishe
     )
     assert result.returncode == 1
     assert re.search("FAILED +paths .* /absent cannot be read", result.stdout)
+
+
+def test_slurm_is_not_given_a_log_path_that_it_would_mangle(tiny_yaml, tmp_path, capsys):
+    settings = [
+        f"workdir={tmp_path}/back\\slash",
+        "jobs.site=slurm",
+        "--from",
+        "report",
+        "--dry-run",
+    ]
+    assert cli.main(["submit", str(tiny_yaml), *settings]) == 2
+    assert "with a backslash" in capsys.readouterr().err

@@ -70,6 +70,7 @@ def test_the_demos_chain_on_two_nodes_survives_a_requeue(demo, tmp_path):
         until grep -qs '^5,' {shlex.quote(str(steps))} || [[ -z $(squeue -h) ]]; do
             sleep 0.1
         done
+        test -e {shlex.quote(str(steps))}
         scontrol requeue $train
         {WAIT}"""
     output, logs = with_slurm(script, tmp_path)
