@@ -1,0 +1,46 @@
+"""What a released version stored still opens, and still means the same."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import dopplus
+from dopplus import report, score, train
+from dopplus.config import load_config
+from dopplus.data.scores import read_scores
+from dopplus.parallel import World
+
+
+@pytest.fixture(params=["v1"])
+def folder(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "run")
+
+
+def test_the_stored_model_and_archive_give_the_stored_forecast(folder):
+    (stored,) = map(xr.load_dataset, folder.glob("forecasts/tiny/*.nc"))
+    inputs = (
+        dopplus.open_archive(folder / "archive", part) for part in ("observations", "guidance")
+    )
+    model = dopplus.load(folder / "models/tiny", "cpu", "fp32")
+    forecast = model.forecast(*inputs, length="40min", start="2022-07-01T15:20")
+    np.testing.assert_allclose(forecast.C13, stored.C13, rtol=0, atol=0.01)
+    np.testing.assert_allclose(forecast.C04, stored.C04, rtol=0, atol=3e-5)
+
+
+def test_stored_scores_are_reported_and_found_again(folder):
+    config = load_config(folder / "config.yaml", [f"workdir={folder}"])
+    stored = read_scores(config.scores_dir)
+    report.execute(config, World())
+    shutil.rmtree(config.scores_dir)
+    score.execute(config, World())
+    xr.testing.assert_allclose(read_scores(config.scores_dir).mae, stored.mae)
+
+
+def test_a_stored_run_takes_more_steps(folder):
+    config = load_config(folder / "config.yaml", [f"workdir={folder}", "training.max_steps=3"])
+    train.execute(config, World())
+    assert list(pd.read_csv(config.model_dir / "steps.csv").job) == [1, 1, 2]
