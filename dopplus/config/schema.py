@@ -16,7 +16,16 @@ from pydantic import (
 
 from dopplus.config.cluster import Jobs
 from dopplus.config.inputs import Credit, Fetch, Guidance, Observations, Terrain
-from dopplus.config.values import Band, Distinct, Duration, Instant, Location, Name, Section
+from dopplus.config.values import (
+    Band,
+    Distinct,
+    Duration,
+    Instant,
+    Location,
+    Name,
+    PerStage,
+    Section,
+)
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
@@ -27,7 +36,6 @@ MAX_FORECAST_HOURS = 24 * 60
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Device = Literal["auto", "cpu", "cuda"]
-PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 
 
 def _ordered(period: tuple[Time, Time]) -> tuple[Time, Time]:

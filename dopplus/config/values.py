@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PositiveInt,
 )
 
 from dopplus.core import times
@@ -73,6 +74,7 @@ def _bucket_or_path(value: object) -> str | Path:
     return _url(str(value)) if str(value).startswith("s3://") else _expand(Path(value))
 
 
+PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 Distinct = AfterValidator(_distinct)
 Location = Annotated[Path, AfterValidator(_expand), PlainSerializer(literal)]
 Locations = Annotated[

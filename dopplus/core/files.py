@@ -30,6 +30,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(folder: Path) -> None:
+    """Delete what `atomic` left in a killed job. Only the holder of the folder's lock may."""
+    for leftover in folder.glob(".*.partial"):
+        leftover.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -15,7 +15,7 @@ import numpy as np
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
-from dopplus.core.files import fingerprint
+from dopplus.core.files import fingerprint, remove_partials
 from dopplus.core.locks import exclusive
 from dopplus.core.progress import log, track
 from dopplus.core.times import Time, show
@@ -49,8 +49,7 @@ def _begin(config: Config, plan: PartPlan, stack: ExitStack) -> bool:
             folder, part_settings(config, plan.part), source.channels, source.lat, source.lon
         )
     store = open_part(config, plan.part)
-    for leftover in folder.glob(".*.partial"):
-        leftover.unlink()
+    remove_partials(folder)
     _merge_all(store, _pending(store))
     store.note_unreadable(source.listing.unreadable)
     return True

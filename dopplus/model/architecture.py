@@ -6,9 +6,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
+from dopplus.config.values import PerStage
 from dopplus.core.grid import round_up
 
-PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 Pair = tuple[NonNegativeInt, NonNegativeInt]
 
 STRIDES = (4, 2, 2, 2)

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from dopplus.core.errors import InputError
-from dopplus.core.files import MODEL_FILE, differences, write_text
+from dopplus.core.files import MODEL_FILE, differences, remove_partials, write_text
 from dopplus.core.progress import log
 from dopplus.model import checkpoint
 from dopplus.model.stepper import Stepper
@@ -117,8 +117,7 @@ class RunFolder:
     def start_job(self, position: Position) -> int:
         """Cut the logs back to `position`, and number this start."""
         job = max([position.job, *(int(row["job"]) for row in self.steps.rows()[-1:])]) + 1
-        for leftover in self.path.glob(".*.partial"):
-            leftover.unlink()
+        remove_partials(self.path)
         self.steps.rewind(position.step)
         self.validations.rewind(position.step)
         return job

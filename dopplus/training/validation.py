@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-import torch
 
 from dopplus.config import Config
 from dopplus.core.errors import RunError
@@ -43,9 +42,8 @@ class Validation:
 
         def mean_loss(starts: Times, steps: int) -> float:
             def own(index: int) -> tuple[float, str | None]:
-                return self._loss(
-                    tuned, starts[index], steps
-                ) if index < starts.size else 0.0, watch.reason()
+                loss = self._loss(tuned, starts[index], steps) if index < starts.size else 0.0
+                return loss, watch.reason()
 
             losses: list[float] = []
             for first in range(0, starts.size, world.size):  # In rounds, to notice a stop soon.
@@ -60,14 +58,14 @@ class Validation:
         }
 
     def _loss(self, stepper: Stepper, start: Time, steps: int) -> float:
-        card, device = stepper.card, stepper.statics.device
-        weights = torch.tensor(card.grid.area_weights[None], dtype=torch.float32, device=device)
+        card = stepper.card
+        weights = stepper.on_device(card.grid.area_weights[None])
         frames, total = self.observations.read(start)[None], 0.0
         states = stepper.rollout(frames, np.array([start]), steps, self.feed)
         try:
             for step, state in enumerate(states, 1):
-                truth = torch.from_numpy(self.observations.read(start + step * card.timestep))
-                total += weighted_mse(state, stepper.scale(truth.to(device))[None], weights).item()
+                truth = stepper.on_device(self.observations.read(start + step * card.timestep))
+                total += weighted_mse(state, stepper.scale(truth)[None], weights).item()
         except RunError:  # An early model may diverge in a rollout, and still go on to learn.
             return np.inf
         return total / steps
