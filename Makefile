@@ -19,7 +19,8 @@ lint: .venv/test-tools
 benchmark: .venv/test-tools
 	$(BIN)/python tools/benchmark_network.py
 	$(BIN)/python tools/benchmark_ingest.py
-	$(BIN)/python tools/benchmark_stages.py
+	$(BIN)/python tools/benchmark_loading.py
+	$(BIN)/python tools/benchmark_scores.py
 
 install: .venv/installed
 

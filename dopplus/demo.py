@@ -10,7 +10,8 @@ from dopplus.config import Config, load_config
 from dopplus.config.values import literal
 from dopplus.core.files import shipped
 from dopplus.data.scores import read_scores
-from dopplus.figures.report import headline, lead_label
+from dopplus.figures.selection import Selection
+from dopplus.figures.style import lead_label
 from dopplus.generated import write_world
 from dopplus.parallel import World
 
@@ -25,7 +26,8 @@ def execute(folder: str, overrides: Sequence[str], world: World) -> None:
     score.execute(dop_plus, world)
     report.execute(dop_plus, world)
     if world.rank == 0:
-        errors = headline(read_scores(dop_plus.scores_dir)).mae
+        chosen = Selection(dop_plus, read_scores(dop_plus.scores_dir))
+        errors = chosen.scores.mae.sel(lead_minutes=chosen.round_leads)
         table = errors.to_pandas().rename(columns=lead_label).rename_axis(index=None, columns=None)
         print(
             f"\nMean absolute error of {errors.channel.item()} on generated data:\n{table.round(2)}"

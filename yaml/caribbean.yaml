@@ -28,3 +28,5 @@ training:
   learning_rate: 4e-3
   rollout_samples: 8
 forecast: {start: 2019-12-30T01:00, end: 2019-12-31T16:00, every: 3h, length: 6h}
+# Two days of starts are too few to resample by the day.
+score: {block: 6h}

@@ -29,3 +29,4 @@ training:
   validations: 4
   rollout_samples: 4
 forecast: {start: 2022-07-06T00:00, end: 2022-07-06T20:00, every: 2h, length: 3h}
+score: {block: 4h}

@@ -94,6 +94,11 @@ def sweep_members(config: Config) -> list[Config]:
     return members or [config]
 
 
+def unwritten_members(config: Config) -> list[Config]:
+    """The models that `score` runs itself, since they write no forecast files."""
+    return [each for each in sweep_members(config) if each.forecast and not each.forecast.write]
+
+
 def _validate(kind: type[Settings], settings: object, origin: object) -> Settings:
     try:
         return kind.model_validate(settings)

@@ -26,6 +26,7 @@ from dopplus.config.values import (
     PerStage,
     Section,
 )
+from dopplus.config.verification import Report, Score
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
@@ -123,6 +124,7 @@ class Forecast(Section):
     bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] | None = None
     # One duration stands for all its multiples.
     leads: Annotated[tuple[Duration, ...], Field(min_length=1)] | Duration | None = None
+    write: bool = True
     batch_size: PositiveInt | None = None
     precision: Precision = "auto"
     device: Device = "auto"
@@ -145,21 +147,6 @@ class Forecast(Section):
         return self
 
 
-class Score(Section):
-    conventions: Literal["default", "paper"] = "default"
-    weighting: Literal["area", "none"] | None = None
-    pooling: Literal["sums", "starts"] | None = None
-
-    def resolved(self) -> "Score":
-        """The same, with `conventions` filling in whatever is not set."""
-        paper = self.conventions == "paper"
-        return Score(
-            conventions=self.conventions,
-            weighting=self.weighting or ("none" if paper else "area"),
-            pooling=self.pooling or ("starts" if paper else "sums"),
-        )
-
-
 class Config(Section):
     description: str = ""
     workdir: Location
@@ -173,6 +160,7 @@ class Config(Section):
     training: Training | None = None
     forecast: Forecast | None = None
     score: Score = Score()
+    report: Report = Report()
     fetch: Fetch = Fetch()
     credit: Credit | None = None
     jobs: Jobs = Jobs()

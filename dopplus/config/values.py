@@ -47,6 +47,13 @@ def _whole_minute(value: object) -> times.Time:
     return time
 
 
+def _signed_span(value: object) -> times.Span:
+    text = str(value).strip()
+    if re.fullmatch(r"[+-]?0+ ?(min|h)?", text):
+        return 0 * times.MINUTE
+    return -times.parse_span(text[1:]) if text[:1] == "-" else times.parse_span(text.lstrip("+"))
+
+
 def check_name(name: str) -> str:
     if not re.fullmatch(r"[^\W_][\w.+ -]{0,99}", name) or name == "persistence":
         raise ValueError(
@@ -89,11 +96,9 @@ WebUrl = Annotated[str, Field(pattern="^https?://."), AfterValidator(_url)]
 Word = Annotated[str, Field(pattern=r"^\w[\w.@/-]*$", coerce_numbers_to_str=True)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
 Instant = Annotated[times.Time, PlainValidator(_whole_minute), PlainSerializer(times.show)]
-Duration = Annotated[
-    times.Span,
-    PlainValidator(times.parse_span),
-    PlainSerializer(lambda span: f"{times.minutes(span)}min"),
-]
+_IN_MINUTES = PlainSerializer(lambda span: f"{times.minutes(span)}min")
+Duration = Annotated[times.Span, PlainValidator(times.parse_span), _IN_MINUTES]
+Shift = Annotated[times.Span, PlainValidator(_signed_span), _IN_MINUTES]
 Band = Annotated[
     int, Field(ge=1, le=16), BeforeValidator(lambda band: str(band).upper().removeprefix("C"))
 ]

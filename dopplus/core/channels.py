@@ -1,6 +1,7 @@
 """What each stored variable means: units, precision, range and transform."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,12 @@ class Channel:
 
 def band_name(band: int) -> str:
     return f"C{band:02}"
+
+
+def window_channel(names: Sequence[str]) -> str:
+    """The one among `names` that best shows cloud tops."""
+    by_merit = ("C13", "Tb", "C14", "C15", "C11", "C16", "C07")
+    return next((name for name in by_merit if name in names), names[-1])
 
 
 def channel(name: str) -> Channel:

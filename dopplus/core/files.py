@@ -41,6 +41,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def file_version(path: Path) -> tuple[str, int, int]:
+    """Changes when the file does, but not when its folder moves."""
+    status = path.stat()
+    return path.name, status.st_size, status.st_mtime_ns
+
+
 def fingerprint(value: object) -> str:
     """A short digest of anything that JSON or `str` can spell."""
     text = json.dumps(value, sort_keys=True, default=str)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Axis = NDArray[np.float64]
 
+KM_PER_DEGREE = 111.2
 MAX_CELLS = 50_000_000
 # Guidance and terrain reach out to the next multiple of this many cells, as in the paper.
 HALO_MULTIPLE = 64

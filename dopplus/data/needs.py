@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError
-from dopplus.core.times import HOUR, Clock, Time, Times, leads, nearest_hour
+from dopplus.core.times import HOUR, MINUTE, Clock, Time, Times, leads, nearest_hour
+
+# The optical-flow baseline measures motion over this long before a start.
+MOTION_INTERVAL = 30 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -17,11 +20,12 @@ class Needs:
 
     @property
     def _spans(self) -> list[tuple[Time, Time]]:
-        """The periods, and every frame to a forecast's end, so that any time step can be scored."""
+        """The periods, and every frame around a forecast, so that any time step can be scored."""
         spans = [period for _, period in self.config.periods or ()]
         if forecast := self.config.forecast:
             length = leads(forecast.length, self.clock.timestep)[-1]
-            spans += [(start, start + length) for start in forecast.starts]
+            history = max(MOTION_INTERVAL, self.clock.timestep)
+            spans += [(start - history, start + length) for start in forecast.starts]
         if not spans:
             raise InputError("set periods or forecast, to say which times to download")
         return sorted(spans)

@@ -1,68 +1,102 @@
 """Scores against lead time, and losses against training step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which stay distinct under every common colour blindness.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-Styles = Mapping[str, dict[str, Any]]
+from dopplus.core.channels import channel
+from dopplus.figures.style import COLOURS, LINES, Styles, key, panels, with_units
+
+_LABELS = {
+    "maess": "MAE skill score (1 is perfect)",
+    "spread_error": "Spread / error (1 is calibrated)",
+    "sharpness": "Sharpness (0 is as observed)",
+}
+_WITH_UNITS = {"mae": "MAE", "bias": "Bias", "crps": "Fair CRPS"}
+_IDEAL = {"maess": 0, "bias": 0, "sharpness": 0, "spread_error": 1}
 
 
-def line_styles(models: list[str]) -> Styles:
-    colours, markers = cycle(_COLOURS), cycle("os^Dv")
-    return {
-        model: {"color": "0.35", "linestyle": "--"}
-        if model == "persistence"
-        else {"color": next(colours), "marker": next(markers), "markersize": 3}
-        for model in models
-    }
+def _draw(axes: Axes, curve: xr.DataArray, **style: Any) -> None:
+    curve = curve.dropna("lead_minutes")
+    axes.plot(curve.lead_minutes / 60, curve, markevery=max(curve.size // 12, 1), **style)
 
 
-def with_units(label: str, units: str) -> str:
-    return f"{label} ({'reflectance factor' if units == '1' else units})"
+def _finish(axes: Axes, label: str) -> None:
+    axes.set(xlabel="Lead time (h)", ylabel=label, xlim=(0, None))
+    axes.grid(alpha=0.25)
 
 
-def skill_curves(scores: xr.Dataset, styles: Styles) -> Figure:
-    """MAE, bias and MAESS from scores on (model, lead_minutes)."""
-    units = str(scores.units.item())
-    labels = {
-        "mae": with_units("MAE", units),
-        "bias": with_units("Bias", units),
-        "maess": "MAE skill score (1 is perfect)",
-    }
-    figure = Figure((11, 3.3), layout="constrained")
-    for axes, (metric, label) in zip(figure.subplots(1, 3), labels.items(), strict=True):
+def skill_curves(scores: xr.Dataset, styles: Styles, metrics: Sequence[str]) -> Figure:
+    """A panel for each headline metric, from scores on (model, lead_minutes)."""
+    figure, (row,) = panels(1, len(metrics), 3.6)
+    for axes, metric in zip(row, metrics, strict=True):
         for model, style in styles.items():
-            curve = scores[metric].sel(model=model).dropna("lead_minutes")
-            axes.plot(curve.lead_minutes / 60, curve, label=model, **style)
-        if metric == "bias":
-            axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
-        axes.set(xlabel="Lead time (h)", ylabel=label, xlim=(0, None))
-        axes.grid(alpha=0.25)
-    figure.axes[0].legend(frameon=False)
+            _draw(axes, scores.value.sel(model=model, metric=metric), **style)
+        if metric in _IDEAL:
+            axes.axhline(_IDEAL[metric], color="0.7", linewidth=0.8, zorder=0)
+        if metric in _WITH_UNITS:
+            _finish(axes, with_units(_WITH_UNITS[metric], scores.units.item()))
+        else:
+            _finish(axes, _LABELS.get(metric) or f"Brier score at {metric[6:-1]} K")
+    key(row[0], styles)
+    return figure
+
+
+def band_curves(maess: xr.DataArray) -> Figure:
+    """From one model's scores on (channel, lead_minutes)."""
+    figure, ((axes,),) = panels(1, 1, 3.6)
+    looks = zip(maess.channel.values, cycle(COLOURS), cycle("os^Dv"), strict=False)
+    styles = {}
+    for name, colour, marker in looks:
+        style = styles[channel(name).long_name] = {"color": colour, "marker": marker, "ms": 3}
+        _draw(axes, maess.sel(channel=name), **style)
+    axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    if maess.min() < -1 < maess.max():  # One band that fails must not flatten the rest.
+        axes.set_yscale("symlog", linthresh=1, linscale=3)
+    _finish(axes, _LABELS["maess"])
+    key(axes, styles)
+    return figure
+
+
+def threshold_curves(
+    scores: xr.Dataset, styles: Styles, windows: Sequence[int], cell_km: float
+) -> Figure:
+    """Percentile FSS at each threshold, for up to three windows."""
+    shown = scores.threshold.values[:4]
+    figure, (row,) = panels(1, shown.size, 4, sharey=True)
+    for event, (axes, threshold) in enumerate(zip(row, shown, strict=True)):
+        at_threshold = scores.isel(event=event)
+        for model, style in styles.items():
+            for window, line in zip(windows, LINES, strict=False):
+                curve = at_threshold.percentile_fss.sel(model=model, window=window)
+                _draw(axes, curve, linestyle=line, **style)
+        skilful = at_threshold.skilful_fss.mean("model").dropna("lead_minutes")
+        axes.fill_between(skilful.lead_minutes / 60, skilful, color="0.93", zorder=0)
+        axes.set(title=f"At or below {threshold:g} K", ylim=(0, 1.02))
+        _finish(axes, "" if event else "Percentile FSS (grey: not skilful)")
+    key(row[0], styles, [f"{window * cell_km:.0f} km" for window in windows])
     return figure
 
 
 def training_curves(folders: Mapping[str, Path], styles: Styles) -> Figure:
     """From each model's `steps.csv` and `validation.csv`."""
-    figure = Figure((11, 3.3), layout="constrained")
-    training, single, rolled = figure.subplots(1, 3)
+    figure, ((training, single, rolled),) = panels(1, 3, 3.3)
     for model, folder in folders.items():
         steps, checks = (pd.read_csv(folder / name) for name in ("steps.csv", "validation.csv"))
         smooth = steps.loss.rolling(max(1, len(steps) // 50), min_periods=1).mean()
-        training.plot(steps.step, smooth, label=model, color=styles[model]["color"])
+        training.plot(steps.step, smooth, color=styles[model]["color"])
         single.plot(checks.step, checks.loss, **styles[model])
         rolled.plot(checks.step, checks.rollout_loss, **styles[model])
     titles = ("Training (running mean)", "Validation, one step", "Validation, over a rollout")
     for axes, title in zip(figure.axes, titles, strict=True):
-        axes.set(xlabel="Optimizer step", ylabel="Scaled mean squared error", title=title)
+        axes.set(xlabel="Optimizer step", title=title)
         axes.grid(alpha=0.25)
-    training.set_yscale("log")
-    training.legend(frameon=False)
+    training.set(yscale="log", ylabel="Loss, in scaled units")
+    key(training, {model: styles[model] for model in folders})
     return figure

@@ -4,39 +4,70 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
+from dopplus.config.verification import Area
 from dopplus.core.channels import Channel, Floats
-from dopplus.core.grid import Grid
-from dopplus.figures.curves import with_units
+from dopplus.core.errors import InputError
+from dopplus.core.grid import Grid, east_of
+from dopplus.figures.coastlines import coastlines
+from dopplus.figures.style import COAST, MISSING, WIDTH, with_units
+
+Rows = Mapping[str, Sequence[Floats]]
+
+
+def colour_scale(about: Channel, observed: Sequence[Floats]) -> ScalarMappable:
+    """Cloud is bright, whether that means cold or reflective."""
+    known = np.concatenate([field[np.isfinite(field)][::7] for field in observed])
+    low, high = np.percentile(known, [0.05, 99.9]) if known.size else about.bounds
+    colours = colormaps["Greys" if about.units == "K" else "Greys_r"].with_extremes(bad=MISSING)
+    return ScalarMappable(Normalize(low, high), colours)
+
+
+def sub_domain(grid: Grid, area: Area | None) -> tuple[Grid, tuple[slice, slice]]:
+    if area is None:
+        return grid, (slice(None), slice(None))
+    rows = np.flatnonzero((grid.lat >= area.south) & (grid.lat <= area.north))
+    width = (area.east - area.west) % 360 or 360
+    columns = np.flatnonzero(east_of(grid.lon, area.west) <= area.west + width)
+    if min(rows.size, columns.size) < 2:
+        raise InputError(f"report: the area ({area}) does not lie on the grid, {grid}")
+    box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    west, east = map(float, grid.lon[columns[[0, -1]]])
+    return grid.rows(box[0]).model_copy(update={"west": west, "east": east}), box
 
 
 def case_panels(
-    rows: Mapping[str, Sequence[Floats | None]],
-    titles: Sequence[str],
-    grid: Grid,
-    about: Channel,
-    land: Floats | None,
+    rows: Rows, titles: Sequence[str], whole: Grid, area: Area | None, about: Channel
 ) -> Figure:
-    """A map for each row and title; the first row sets the colour scale. None is a gap."""
-    height = 2.5 * float(np.clip(grid.shape[0] / grid.shape[1], 0.3, 1.5))
-    figure = Figure((2.5 * len(titles) + 1.4, height * len(rows) + 0.6), layout="constrained")
-    panels = figure.subplots(len(rows), len(titles), sharex=True, sharey=True, squeeze=False)
-    reference = [field for field in next(iter(rows.values())) if field is not None]
-    low, high = np.nanpercentile(reference, [0.2, 99.8])
-    # Cloud is bright, whether that means cold or reflective.
-    colours = colormaps["Greys" if about.units == "K" else "Greys_r"].with_extremes(bad="#CC79A7")
+    """A map for each row and title. The first row sets the colour scale."""
+    grid, box = sub_domain(whole, area)
+    # Placed by hand: a layout engine takes seconds over so many axes.
+    left, right, bottom, top, gap = 0.95, 1.0, 0.55, 0.35, 0.06
+    side = min((WIDTH - left - right) / len(titles), 3.2)
+    height = side * float(np.clip(grid.shape[0] / grid.shape[1], 0.3, 1.6))
+    size = left + side * len(titles) + right, bottom + height * len(rows) + top
+    figure = Figure(size)
+    edges = {"left": left / size[0], "right": 1 - right / size[0], "wspace": gap / side}
+    edges |= {"bottom": bottom / size[1], "top": 1 - top / size[1], "hspace": gap / height}
+    panels = figure.subplots(len(rows), len(titles), squeeze=False, gridspec_kw=edges)
+    scale = colour_scale(about, [field[box] for field in next(iter(rows.values()))])
     half = grid.step / 2
     extent = (grid.west - half, grid.east + half, grid.south - half, grid.north + half)
     for line, (name, fields) in zip(panels, rows.items(), strict=True):
-        line[0].set_ylabel(f"{name}\nLatitude (°N)")
         for axes, field in zip(line, fields, strict=True):
-            values = np.full(grid.shape, np.nan) if field is None else field
-            image = axes.imshow(values, colours, vmin=low, vmax=high, origin="lower", extent=extent)
-            if land is not None and land.min() < 0.5 < land.max():
-                axes.contour(grid.lon, grid.lat, land, [0.5], colors="#E69F00", linewidths=0.5)
-    for top, bottom, title in zip(panels[0], panels[-1], titles, strict=True):
-        top.set_title(title)
-        bottom.set_xlabel("Longitude (°E)")
-    figure.colorbar(image, ax=panels, shrink=0.8, label=with_units(about.name, about.units))
+            axes.imshow(field[box], scale.cmap, scale.norm, origin="lower", extent=extent)
+            axes.plot(*coastlines(grid).T, color=COAST, linewidth=0.5)
+            axes.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
+        line[0].set_ylabel(f"{name}\nLatitude (°N)", fontsize=9)
+        line[0].yaxis.set_major_locator(MaxNLocator(4, prune="both"))
+    for first, last, title in zip(panels[0], panels[-1], titles, strict=True):
+        first.set_title(title)
+        last.set_xlabel("Longitude (°E)", fontsize=9)
+        last.xaxis.set_major_locator(MaxNLocator(4, prune="both"))
+    bar = figure.add_axes((1 - 0.88 / size[0], 0.5 - 0.35, 0.14 / size[0], 0.7))
+    figure.colorbar(scale, bar, label=with_units(about.name, about.units), extend="both")
     return figure

@@ -97,43 +97,49 @@ def _batches(starts: Times, size: int) -> list[Times]:
     return [times[first : first + size] for times in alike for first in range(0, times.size, size)]
 
 
+class Plan:
+    """The starts that a trained model can forecast from, and what stands in the way of the rest."""
+
+    def __init__(self, config: Config, world: World) -> None:
+        settings = config.for_forecasting()
+        check(config, world)
+        card, self.identity, _ = read_header(config.forecast_model)
+        _check_fit(config, card)
+        self.inputs = Inputs(config, bool(card.guidance), card.clock)
+        self.outputs = Outputs.of(settings, card.observed, card.timestep)
+        self.precision = choose_precision(settings.precision, choose_device(settings.device, world))
+        problems = [self.inputs.problem(start) for start in settings.starts]
+        self.starts = settings.starts[[problem is None for problem in problems]]
+        self.problems = list(filter(None, problems))
+        if not self.starts.size:
+            raise InputError(_failures(self.problems))
+
+    def made_from(self, start: Time) -> str:
+        written = [self.outputs.channels, self.outputs.leads.tolist()]
+        return fingerprint([self.identity, self.precision, written, self.inputs.digest(start)])
+
+
 def run_campaign(config: Config, world: World) -> None:
     """Make every forecast that is absent or out of date. One that fails does not stop the rest."""
     settings, folder = config.for_forecasting(), config.forecasts_dir / config.model.name
 
-    def survey() -> tuple[Inputs, Outputs, dict[Time, str], list[Times], list[str]]:
-        check(config, world)
-        card, identity, _ = read_header(config.forecast_model)
-        _check_fit(config, card)
-        inputs = Inputs(config, bool(card.guidance), card.clock)
-        outputs = Outputs.of(settings, card.observed, card.timestep)
-        precision = choose_precision(settings.precision, choose_device(settings.device, world))
-        due, problems, possible = {}, [], []
-        for start in settings.starts:
-            if problem := inputs.problem(start):
-                problems.append(problem)
-                continue
-            possible.append(start)
-            written = [outputs.channels, outputs.leads.tolist()]
-            made_from = fingerprint([identity, precision, written, inputs.digest(start)])
-            if not _is_current(forecast_path(folder, start), made_from):
-                due[start] = made_from
-        if not possible:
-            raise InputError(_failures(problems))
-        for problem in problems:
+    def survey() -> tuple[Plan, dict[Time, str], list[Times]]:
+        plan = Plan(config, world)
+        for problem in plan.problems:
             log.warning("no forecast: %s", problem)
+        wanted = {start: plan.made_from(start) for start in plan.starts if settings.write}
+        due = {
+            s: made for s, made in wanted.items() if not _is_current(forecast_path(folder, s), made)
+        }
         size = settings.batch_size or min(
             max(CELLS_IN_A_BATCH // math.prod(config.grid.shape), 1), MAX_BATCH
         )
-        batches = [
-            b for b in _batches(np.array(possible), size) if any(start in due for start in b)
-        ]
-        return inputs, outputs, due, batches, problems
+        return plan, due, [b for b in _batches(plan.starts, size) if any(s in due for s in b)]
 
     def attempt(model: LoadedModel, starts: Times) -> list[str]:
         files = {s: (forecast_path(folder, s), due[s]) for s in starts if s in due}
         try:
-            write_batch(model, inputs, outputs, starts, files)
+            write_batch(model, plan.inputs, plan.outputs, starts, files)
         except (RunError, InputError) as error:
             if starts.size == 1:
                 log.warning("no forecast from %s: %s", show(starts[0]), error)
@@ -152,13 +158,15 @@ def run_campaign(config: Config, world: World) -> None:
         ]
 
     def conclude() -> None:
-        made = len(due) - len(failures)
-        current = settings.starts.size - len(due) - len(problems)
-        log.info("%s: %d forecasts made, %d already there", folder, made, current)
-        if failures or problems:
-            raise (RunError if failures else InputError)(_failures(failures + problems))
+        if settings.write:
+            made, current = len(due) - len(failures), plan.starts.size - len(due)
+            log.info("%s: %d forecasts made, %d already there", folder, made, current)
+        else:
+            log.info("forecast.write is false, so 'dopplus score' runs %s", config.model.name)
+        if failures or plan.problems:
+            raise (RunError if failures else InputError)(_failures(failures + plan.problems))
 
-    inputs, outputs, due, batches, problems = world.once(survey)
+    plan, due, batches = world.once(survey)
     failures = [failure for own in world.each(forecast_own_batches) for failure in own]
     world.once(conclude)
 

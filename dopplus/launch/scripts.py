@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dopplus.config import Config, load_config, load_site
+from dopplus.config import Config, load_config, load_site, unwritten_members
 from dopplus.config.cluster import NodeKind, Resources, Site
 from dopplus.core.errors import InputError
 from dopplus.core.files import shipped
@@ -50,7 +50,10 @@ class Job:
         brief = min(REPORT_WALLTIME, site.max_walltime)
         single = Resources(ranks_per_node=1, walltime=brief)
         asked: Resources = getattr(config.jobs, stage, single)
-        node = site.gpu if stage in ("train", "infer") else site.cpu
+        forecasts = stage in ("score", "report") and unwritten_members(config)
+        node = site.gpu if stage in ("train", "infer") or forecasts else site.cpu
+        if forecasts and stage == "score":
+            asked = config.jobs.infer
         ranks = asked.ranks_per_node or node.gpus or node.cores
         if ranks > (node.gpus or node.cores):
             most = f"{node.gpus} GPUs" if node.gpus else f"{node.cores} cores"

@@ -67,13 +67,13 @@ def _open(path: str, member: str | None, *version: int) -> xr.Dataset:
     if is_zarr(path):
         return open_zarr(path)
     if member is None:
-        return _open_netcdf(path)
+        return standardise(open_netcdf(path))
     with ZipFile(path) as archive, NamedTemporaryFile(suffix=".nc") as unpacked:
         if archive.getinfo(member).file_size > MAX_UNPACKED_BYTES:
             raise ValueError(f"{member} is over {MAX_UNPACKED_BYTES:,} bytes: unzip it first")
         copyfileobj(archive.open(member), unpacked)
         unpacked.flush()
-        return _open_netcdf(unpacked.name)  # The open file outlives its name.
+        return standardise(open_netcdf(unpacked.name))  # The open file outlives its name.
 
 
 def open_zarr(store: Any, consolidated: bool = False) -> xr.Dataset:
@@ -82,7 +82,8 @@ def open_zarr(store: Any, consolidated: bool = False) -> xr.Dataset:
     return standardise(xr.open_dataset(store, engine="zarr", decode_timedelta=False, **options))
 
 
-def _open_netcdf(path: str) -> xr.Dataset:
+def open_netcdf(path: str) -> xr.Dataset:
+    """Lazy, and decoded but for its durations."""
     with open(path, "rb") as file:
         if file.read(4) in (b"CDF\x01", b"CDF\x02"):
             # netCDF-C reads zeros past the end of a classic file; scipy notices that it is short.
@@ -97,7 +98,7 @@ def _open_netcdf(path: str) -> xr.Dataset:
     raw = xr.open_dataset(xr.backends.NetCDF4DataStore(opened), cache=False, decode_cf=False)
     if opened.disk_format == "HDF5":
         raw = read_directly(raw, path)
-    return standardise(xr.decode_cf(raw, decode_timedelta=False))
+    return xr.decode_cf(raw, decode_timedelta=False)
 
 
 @dataclass(frozen=True)

@@ -1,158 +1,132 @@
-"""Scoring every forecast in a workdir, and persistence, on the starts and cells that all share."""
+"""Scoring a comparison: ranks store the sums of each start, and the first rank pools them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from zipfile import BadZipFile
 
+import cv2
 import numpy as np
-import xarray as xr
 
 from dopplus import __version__
 from dopplus.config import Config
-from dopplus.core.channels import Floats, channel
-from dopplus.core.errors import InputError, some_of
-from dopplus.core.files import fingerprint
-from dopplus.core.grid import Axis
+from dopplus.core.errors import RunError, some_of
+from dopplus.core.files import atomic, fingerprint
 from dopplus.core.progress import log, track
-from dopplus.core.times import Leads, Time, Times, minutes, show
-from dopplus.data.archive import open_part
+from dopplus.core.times import Time, stamp
 from dopplus.data.scores import stored_digest, write_scores
-from dopplus.data.store import Store
 from dopplus.parallel import World
-from dopplus.verify.forecasters import Forecaster, Persistence, find_forecasts
-from dopplus.verify.statistics import SUMS, Regions, scores_from_sums
+from dopplus.verify.bootstrap import FEWEST_BLOCKS
+from dopplus.verify.cells import ERROR_SUMS
+from dopplus.verify.comparison import Comparison
+from dopplus.verify.forecasters import Forecaster
+from dopplus.verify.frame import Sums, Verifier
+from dopplus.verify.pooling import Pool
+
+# These act only once the starts are pooled, or are part of each forecaster's version.
+_NOT_IN_THE_SUMS = {"pooling", "block", "outside", "baselines"}
 
 
-@dataclass(frozen=True)
-class Comparison:
-    truth: Store
-    forecasters: list[Forecaster]
-    channels: list[str]
-    starts: Times
-    leads: Leads
-    valid_times: Times  # Those that have truth.
-    digest: str
+def score(config: Config, world: World, unwritten: Sequence[Forecaster] = ()) -> None:
+    """`unwritten` are this rank's forecasters for the models that keep no files."""
+    settings, folder = config.score.resolved(), config.scores_dir
 
-    @classmethod
-    def of(cls, config: Config) -> "Comparison":
-        truth = open_part(config, "observations")
-        models = find_forecasts(config.forecasts_dir, config.grid)
-        names = some_of(model.name for model in models)
-        own_starts = [np.array(sorted(model.paths), "M8[s]") for model in models]
-        starts = reduce(np.intersect1d, own_starts)
-        starts = starts[truth.has(starts)]
-        channels = [name for name in truth.channels if all(name in m.channels for m in models)]
-        if not starts.size or not channels:
-            lacking = "channel" if starts.size else "start time"
-            raise InputError(
-                f"{names} in {config.forecasts_dir} and the archive share no {lacking}"
-            )
-        if (unshared := np.setdiff1d(np.concatenate(own_starts), starts)).size:
-            log.warning(
-                "starts that a model or the archive lacks are left out: %s",
-                some_of(map(show, unshared)),
-            )
-        leads = reduce(np.union1d, (model.leads for model in models))
-        valid_times = np.unique(starts[:, None] + leads)
-        if not truth.has(valid_times).any():
-            raise InputError(f"{truth.folder} has no frame at any valid time of {names}")
-        files = [path for model in models for path in model.paths.values()]
-        made_from = [
-            [
-                (path.parent.name, path.name, path.stat().st_size, path.stat().st_mtime_ns)
-                for path in files
-            ],
-            truth.digest(np.union1d(starts, valid_times)),
-            config.score.resolved(),
+    def survey() -> tuple[Comparison, list[Path], list[int], str]:
+        comparison = Comparison.of(config, unwritten)
+        paths = _sum_paths(comparison, config)
+        digest = fingerprint([[path.name for path in paths], settings.pooling, settings.block])
+        return comparison, paths, [i for i, path in enumerate(paths) if not path.exists()], digest
+
+    comparison, paths, due, digest = world.once(survey)
+    if world.once(lambda: stored_digest(folder)) == digest:
+        log.info("%s is up to date", folder)
+        return
+    cv2.setNumThreads(world.cores)
+    own = {forecaster.name: forecaster for forecaster in unwritten}
+    comparison.forecasters = [own.get(each.name, each) for each in comparison.forecasters]
+    members = max(forecaster.members for forecaster in comparison.forecasters)
+    verifier = world.once(lambda: Verifier(config.grid, settings, comparison.channels, members))
+    for name in comparison.channels if due else ():
+        comparison.climatology(name, world)
+
+    def store_own_starts() -> None:
+        for index in track(world.share(due), "score"):
+            sums = start_sums(comparison, verifier, comparison.starts[index])
+            with atomic(paths[index]) as partial, partial.open("wb") as file:
+                np.savez(file, allow_pickle=False, **sums)
+
+    def conclude() -> None:
+        pool = Pool(comparison, verifier, settings)
+        for start, path in enumerate(paths):
+            for index, sums in enumerate(_load(path, comparison.channels)):
+                pool.add(start, index, sums)
+        by_start = (_load(path, comparison.channels, ERROR_SUMS) for path in paths)
+        write_scores(folder, pool.scores().assign_attrs(made_from=digest), by_start)
+        for outdated in {*paths[0].parent.glob("*.npz")} - {*paths}:
+            outdated.unlink()
+        names = some_of((forecaster.name for forecaster in comparison.forecasters), 12)
+        log.info("%s: %d starts (%d new) of %s", folder, len(paths), len(due), names)
+        if pool.blocks < FEWEST_BLOCKS:
+            log.info("no intervals: they need starts in %d spans of score.block", FEWEST_BLOCKS)
+
+    world.each(store_own_starts)
+    world.once(conclude)
+
+
+def _sum_paths(comparison: Comparison, config: Config) -> list[Path]:
+    """Each name holds a digest of all that went into the sums, so outdated ones are never found."""
+    truth, forecasters = comparison.truth, comparison.forecasters
+    shared = fingerprint(
+        [
+            config.score.resolved().model_dump(mode="json", exclude=_NOT_IN_THE_SUMS),
+            [(each.name, each.channels, each.leads.tolist(), each.members) for each in forecasters],
+            truth.digest(comparison.valid_times),  # The truth, and so the climatology too.
             __version__,
         ]
-        forecasters: list[Forecaster] = [*models, Persistence(truth, leads)]
-        valid_times = valid_times[truth.has(valid_times)]
-        return cls(truth, forecasters, channels, starts, leads, valid_times, fingerprint(made_from))
-
-    def climatology(self, world: World) -> Floats:
-        """Each cell's mean over the valid times, (channel, lat, lon)."""
-
-        def mean(name: str) -> Floats:
-            def own_totals() -> Axis:
-                totals = np.zeros((2, self.truth.lat.size, self.truth.lon.size))
-                for time in world.share(self.valid_times):
-                    field = self.truth.read(time, [name])[0]
-                    known = np.isfinite(field)
-                    np.add(totals[0], field, out=totals[0], where=known)
-                    totals[1] += known
-                return totals
-
-            total, count = reduce(np.add, world.each(own_totals))
-            return (total / np.maximum(count, 1)).astype(np.float32)
-
-        return np.stack([mean(name) for name in self.channels])
-
-    def sums(self, start: Time, regions: Regions, climatology: Floats) -> Axis:
-        """(model, channel, lead, region, sum); zero where a model has no such lead."""
-        shape = (len(self.forecasters), len(self.channels), self.leads.size, len(regions.names))
-        sums = np.zeros((*shape, len(SUMS)))
-        streams = [forecaster.fields(start, self.channels) for forecaster in self.forecasters]
-        for step, lead in enumerate(self.leads):
-            forecasts = {
-                index: next(streams[index])
-                for index, forecaster in enumerate(self.forecasters)
-                if lead in forecaster.leads
-            }
-            if not self.truth.has(start + lead):
-                continue
-            truth = self.truth.read(start + lead, self.channels)
-            usable = reduce(np.logical_and, map(np.isfinite, (truth, *forecasts.values())))
-            for index, forecast in forecasts.items():
-                for c in range(len(self.channels)):
-                    sums[index, c, step] = regions.sums(
-                        forecast[c], truth[c], climatology[c], usable[c]
-                    )
-        return sums
-
-
-def score(config: Config, world: World) -> None:
-    settings = config.score.resolved()
-    comparison = world.once(lambda: Comparison.of(config))
-    if world.once(lambda: stored_digest(config.scores_dir)) == comparison.digest:
-        log.info("%s is up to date", config.scores_dir)
-        return
-    regions = Regions(config.grid, str(settings.weighting))
-    climatology = comparison.climatology(world)
-    shares = world.each(
-        lambda: {
-            start: comparison.sums(start, regions, climatology)
-            for start in track(world.share(comparison.starts), "score")
-        }
     )
-
-    def write() -> None:
-        by_start = {start: sums for share in shares for start, sums in share.items()}
-        sums = _labelled(comparison, regions, [by_start[start] for start in comparison.starts])
-        scores = scores_from_sums(sums, str(settings.pooling))
-        offered = xr.DataArray(regions.size * comparison.starts.size, dims="region")
-        scores["starts"] = (sums.cells > 0).sum("start")
-        scores["cells_left_out"] = (offered - sums.cells.sum("start")).astype(np.int64)
-        attributes = settings.model_dump() | {"made_from": comparison.digest}
-        write_scores(config.scores_dir, scores.merge(sums).assign_attrs(attributes))
-        log.info(
-            "%s: %d starts of %s", config.scores_dir, sums.start.size, some_of(sums.model.values)
-        )
-
-    world.once(write)
-
-
-def _labelled(comparison: Comparison, regions: Regions, sums: Sequence[Axis]) -> xr.Dataset:
-    labels = {
-        "start": comparison.starts.astype("M8[ns]"),
-        "model": [forecaster.name for forecaster in comparison.forecasters],
-        "channel": comparison.channels,
-        "lead_minutes": minutes(comparison.leads),
-        "region": regions.names,
-        "sum": list(SUMS),
+    digests = {
+        s: fingerprint([shared, [f.version(s) for f in forecasters]]) for s in comparison.starts
     }
-    dataset = xr.DataArray(np.stack(sums), labels, list(labels)).to_dataset("sum")
-    units = ("channel", [channel(name).units for name in comparison.channels])
-    return dataset.assign_coords(units=units).transpose(
-        "model", "channel", "region", "lead_minutes", ...
-    )
+    return [config.scores_dir / "starts" / f"{stamp(s)}.{d}.npz" for s, d in digests.items()]
+
+
+def start_sums(comparison: Comparison, verifier: Verifier, start: Time) -> Sums:
+    """`channel/sum` on (model, region, lead, ...); zero where a model has no such forecast."""
+    truth, forecasters, stored = comparison.truth, comparison.forecasters, Sums()
+    verifiable = comparison.leads[truth.has(start + comparison.leads)]
+    channels = [[name for name in comparison.channels if name in f.channels] for f in forecasters]
+    streams = [
+        each.fields(start, names, np.intersect1d(each.leads, verifiable))
+        for each, names in zip(forecasters, channels, strict=True)
+    ]
+    for step in np.searchsorted(comparison.leads, verifiable):
+        lead = comparison.leads[step]
+        fields = {
+            index: dict(zip(channels[index], next(streams[index]), strict=True))
+            for index, each in enumerate(forecasters)
+            if lead in each.leads
+        }
+        for name in comparison.channels:
+            present = {index: own[name] for index, own in fields.items() if name in own}
+            observed, usual = truth.read(start + lead, [name])[0], comparison.climatology(name)
+            results = verifier.sums(name, observed, usual, list(present.values()))
+            for index, sums in zip(present, results, strict=True):
+                for key, values in sums.items():
+                    if f"{name}/{key}" not in stored:
+                        shape = (len(forecasters), len(values), comparison.leads.size)
+                        # Spectra and windows are most of the bytes, and need no more digits.
+                        dtype = np.float32 if values.ndim > 1 else np.float64
+                        stored[f"{name}/{key}"] = np.zeros(shape + values.shape[1:], dtype)
+                    stored[f"{name}/{key}"][index, :, step] = values
+    return stored
+
+
+def _load(path: Path, channels: Sequence[str], only: Sequence[str] = ()) -> Iterator[Sums]:
+    """The sums of each channel; none for a start with nothing to verify it."""
+    try:
+        with np.load(path) as file:
+            for name in channels:
+                keys = [key.partition("/")[2] for key in file if key.startswith(f"{name}/")]
+                yield {key: file[f"{name}/{key}"] for key in keys if not only or key in only}
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        path.unlink(missing_ok=True)
+        raise RunError(f"{path} was damaged ({error}) and is deleted: score again") from None

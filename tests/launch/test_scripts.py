@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from dopplus import cli
-from dopplus.config import Config, load_config, sweep_members
+from dopplus.config import Config, load_config, load_site, sweep_members
 from dopplus.core.files import shipped
-from dopplus.launch.scripts import shipped_scripts
+from dopplus.launch.scripts import Job, shipped_scripts
 
 ROOT = Path(__file__).parents[2]
 ODD = "a run; $(touch pwned) `touch pwned` 'q\" $HOME %j"
@@ -220,10 +220,21 @@ def test_the_copy_of_the_settings_reads_back_the_same(name):
 
 
 def test_a_local_sweep_ends_in_one_comparison(tiny_yaml, tmp_path):
-    sweep = "sweep={fine: {}, coarse: {model: {timestep: 40min}, guidance: null}}"
+    sweep = "sweep={fine: {}, coarse: {model: {timestep: 40min}}, wide: {model: {widths: [32, 16, 16, 16]}}}"
     assert cli.main(["sweep", str(tiny_yaml), f"workdir={tmp_path}", sweep]) == 0
     leads = pd.read_csv(tmp_path / "scores/summary.csv").groupby("model").lead_minutes.nunique()
-    assert leads.to_dict() == {"coarse": 3, "fine": 6, "persistence": 6}
+    assert leads.to_dict() == {"coarse": 3} | dict.fromkeys(
+        ["fine", "wide", "persistence", "optical_flow"], 6
+    )
+    for number in range(2, 8):
+        assert (tmp_path / f"report/figure_s{number}.pdf").exists()
+
+
+def test_scoring_takes_the_gpus_when_it_runs_the_model():
+    config, site = load_config(shipped("yaml/campaign.yaml")), load_site("derecho")
+    assert Job.of(("score",), config, site).gpus == 0
+    config = load_config(shipped("yaml/campaign.yaml"), ["forecast.write=false"])
+    assert Job.of(("score",), config, site).gpus == 4
 
 
 def test_doctor_checks_two_ranks_and_names_what_fails(launch, tiny_yaml, finished, tmp_path):

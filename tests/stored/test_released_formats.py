@@ -37,7 +37,9 @@ def test_stored_scores_are_reported_and_found_again(folder):
     report.execute(config, World())
     shutil.rmtree(config.scores_dir)
     score.execute(config, World())
-    xr.testing.assert_allclose(read_scores(config.scores_dir).mae, stored.mae)
+    np.testing.assert_allclose(
+        read_scores(config.scores_dir).mae.sel(model=stored.model), stored.mae
+    )
 
 
 def test_a_stored_run_takes_more_steps(folder):

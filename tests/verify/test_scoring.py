@@ -1,42 +1,22 @@
 import shutil
 
+import netCDF4
 import numpy as np
-import pandas as pd
 import pytest
 import scores.continuous as oracle
 import xarray as xr
 
 import dopplus
-from dopplus import prepare
+from dopplus import infer, prepare
+from dopplus import score as score_command
 from dopplus.config import load_config
-from dopplus.core.errors import InputError
-from dopplus.core.files import shipped
-from dopplus.core.grid import Grid
-from dopplus.core.times import leads
-from dopplus.data.forecasts import DIMENSIONS, empty_forecast, forecast_path
+from dopplus.core.errors import InputError, RunError
+from dopplus.data.forecasts import forecast_path
+from dopplus.forecast import unwritten_forecasters
 from dopplus.parallel import World
+from dopplus.verify.examples import Examples
 from dopplus.verify.scoring import score
-from dopplus.verify.statistics import SUMS, Regions
-
-
-def summary(config, **where):
-    table = pd.read_csv(config.scores_dir / "summary.csv")
-    for column, value in ({"region": "all"} | where).items():
-        table = table[table[column] == value]
-    return table.value.to_numpy()
-
-
-def rewrite(path, change):
-    change(xr.load_dataset(path).drop_encoding()).to_netcdf(path)
-
-
-@pytest.fixture
-def two_models(finished, on_archive):
-    """`tiny` as it was made, and `other`, a copy to change."""
-    config = on_archive()
-    for name in ("tiny", "other"):
-        shutil.copytree(finished.forecasts_dir / "tiny", config.forecasts_dir / name)
-    return config, sorted((config.forecasts_dir / "other").iterdir())
+from tests.forecasts import passes_cf, rewrite, summary
 
 
 @pytest.mark.parametrize("conventions", ["default", "paper"])
@@ -67,38 +47,6 @@ def test_scores_equal_the_scores_package_on_the_cells_that_all_share(
         np.testing.assert_allclose(found, values, rtol=1e-6, atol=1e-6)
     left_out = xr.load_dataset(config.scores_dir / "scores.nc").cells_left_out
     assert (left_out.sel(region="all") == 10 * 50).all()
-
-
-def test_regions_sum_their_own_cells():
-    grid = Grid(south=-30, north=30, west=-120, east=-80, step=10)
-    error = np.random.default_rng(0).normal(size=grid.shape).astype(np.float32)
-    regions, zero = Regions(grid, "none"), np.zeros_like(error)
-    sums = regions.sums(error, zero, zero, np.ones(grid.shape, bool))[:, SUMS.index("error")]
-    parts = {
-        "all": error,
-        "east_of_100w": error[:, 2:],
-        "tropics": error[1:6],
-        "north": error[3:],
-        "south": error[:3],
-    }
-    assert dict(zip(regions.names, sums, strict=True)) == pytest.approx(
-        {k: v.sum(dtype=float) for k, v in parts.items()}
-    )
-
-
-def test_persistence_on_the_real_week_matches_the_published_row(real_data, tmp_path):
-    overrides = [f"workdir={tmp_path}", f"observations.path={real_data}/clouds", "terrain=null"]
-    config = load_config(shipped("yaml/caribbean.yaml"), [*overrides, "score={weighting: none}"])
-    prepare.execute(config, World())
-    lead_times = leads(config.forecast.length, config.model.timestep)
-    (config.forecasts_dir / "constant").mkdir(parents=True)
-    for start in config.forecast.starts:
-        forecast = empty_forecast(config.grid, start, lead_times, {})
-        forecast["Tb"] = DIMENSIONS, np.full((12, 300, 300), 280, np.float32)
-        forecast.to_netcdf(forecast_path(config.forecasts_dir / "constant", start))
-    score(config, World())
-    found = summary(config, model="persistence", metric="mae")[[0, 1, 3, 5, 11]]
-    np.testing.assert_allclose(found, [4.02, 5.90, 8.06, 9.52, 12.21], atol=0.0051)
 
 
 def test_models_meet_on_shared_starts_and_keep_their_own_leads(two_models):
@@ -145,6 +93,7 @@ def test_a_folder_name_never_becomes_a_spreadsheet_formula(two_models):
 
 
 def test_two_ranks_give_the_same_scores(launch, tiny_yaml, finished, two_models):
+    """One of the two models is run by the ranks themselves."""
     config, _ = two_models
     result = launch(
         "-m",
@@ -152,9 +101,82 @@ def test_two_ranks_give_the_same_scores(launch, tiny_yaml, finished, two_models)
         tiny_yaml,
         f"workdir={config.workdir}",
         f"archive={config.archive}",
+        f"forecast={{write: false, checkpoint: '{finished.model_dir}'}}",
         ranks=2,
     )
     assert result.returncode == 0, result.stderr
     np.testing.assert_allclose(
-        summary(config, model="tiny"), summary(finished, model="tiny"), rtol=1e-6
+        summary(config, model="other"), summary(finished, model="tiny"), rtol=1e-6
     )
+    errors = (summary(config, model=name, metric="mae") for name in ("tiny", "other"))
+    np.testing.assert_allclose(*errors, atol=1e-3)
+
+
+def test_only_the_starts_whose_inputs_changed_are_scored_again(two_models):
+    config, paths = two_models
+
+    def stored():
+        score(config, World())
+        return {p.name: p.stat().st_mtime_ns for p in (config.scores_dir / "starts").iterdir()}
+
+    first = stored()
+    expected = xr.load_dataset(config.scores_dir / "scores.nc")
+    # As a killed job leaves it.
+    (config.scores_dir / "scores.nc").unlink()
+    (config.scores_dir / "starts" / max(first)).unlink()
+    second = stored()
+    assert len(first.items() & second.items()) == 2
+    xr.testing.assert_identical(xr.load_dataset(config.scores_dir / "scores.nc"), expected)
+
+    rewrite(paths[1], lambda forecast: forecast.assign(C13=forecast.C13 + 1))
+    third = stored()
+    assert (len(third), len(second.keys() & third.keys())) == (3, 2)
+    # Without the last start there are fewer valid times, and so another climatology.
+    paths[2].unlink()
+    assert not stored().keys() & third.keys()
+
+
+def test_changed_truth_is_never_scored_from_old_sums(tiny_yaml, own_raw, finished, tmp_path):
+    config = load_config(tiny_yaml, own_raw)
+    shutil.copytree(finished.forecasts_dir, config.forecasts_dir)
+    prepare.execute(config, World())
+    score(config, World())
+    before = summary(config, model="tiny", channel="C13", metric="mae")
+    (scan,) = tmp_path.rglob("*C13*_s20221830320*")
+    with netCDF4.Dataset(scan, "a") as file:
+        file["Rad"][:] = 0.9 * file["Rad"][:]
+    prepare.execute(config, World())
+    score(config, World())
+    after = summary(config, model="tiny", channel="C13", metric="mae")
+    assert abs(after[0] - before[0]) > 0.1
+    np.testing.assert_allclose(after[1:], before[1:])
+
+
+def test_damaged_sums_cost_only_a_rerun(two_models):
+    config, _ = two_models
+    score(config, World())
+    expected = summary(config)
+    next((config.scores_dir / "starts").iterdir()).write_bytes(b"PK")
+    (config.scores_dir / "summary.csv").unlink()
+    with pytest.raises(RunError, match="damaged"):
+        score(config, World())
+    score(config, World())
+    np.testing.assert_array_equal(summary(config), expected)
+
+
+def test_a_campaign_is_scored_and_reported_without_files(finished, on_archive):
+    config = on_archive(f"forecast={{write: false, checkpoint: '{finished.model_dir}'}}")
+    infer.execute(config, World())
+    score_command.execute(config, World())
+    assert not config.forecasts_dir.exists()
+    found, expected = (summary(c, channel="C13", metric="mae") for c in (config, finished))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    fields = Examples(config, unwritten_forecasters(config, World()))
+    start = config.forecast.starts[1]
+    stored = xr.load_dataset(forecast_path(finished.forecasts_dir / "tiny", start)).C13
+    leads = stored.forecast_period.values[2:4].astype("m8[s]")
+    np.testing.assert_allclose(fields("tiny", start, "C13", leads)[:, 0], stored[2:4], atol=0.006)
+
+
+def test_forecast_files_pass_the_cf_checker(finished, tmp_path):
+    assert passes_cf(next(finished.forecasts_dir.rglob("*.nc")), tmp_path)

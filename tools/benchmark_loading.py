@@ -1,34 +1,31 @@
-"""Time loading and scoring at full size, beside the tools that users would otherwise use.
+"""Time loading at full size, beside the tools that users would otherwise use.
 
 The input is generated. Times are CPU seconds, so that a peer's threads count too.
 """
 
-import shutil
 import tempfile
 import warnings
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import scores.continuous
 import torch
 import xarray as xr
 from full_size import configure
 from timing import HEADER, cpu_seconds, show
 
 import dopplus
-from dopplus import prepare, score
+from dopplus import prepare
 from dopplus.config import Config
-from dopplus.core.times import MINUTE, leads
+from dopplus.core.times import MINUTE
 from dopplus.data.archive import open_part
 from dopplus.data.dali import dali_batches
-from dopplus.data.forecasts import empty_forecast, forecast_path, packing, write_forecast
 from dopplus.data.loader import batches
 from dopplus.data.samples import RankShare, Samples
 from dopplus.generated import write_world
 from dopplus.parallel import World
 
-SCANS = 7
+SCANS = 4
 
 
 def loading(config: Config) -> None:
@@ -57,46 +54,6 @@ def loading(config: Config) -> None:
     show("The same, unpacked on the CPU", ours, "xarray from zarr", peer)
 
 
-def scoring(config: Config) -> None:
-    truth = open_part(config, "observations")
-    start, lead_times = truth.times[0], leads((SCANS - 1) * 10 * MINUTE, 10 * MINUTE)
-    scale, offset = np.array([packing(name) for name in truth.channels]).T[..., None, None]
-    codes = np.nan_to_num((truth.read(truth.times[1]) - offset) / scale).astype(np.int16)
-    path = forecast_path(config.forecasts_dir / "lagged", start)
-    with write_forecast(
-        path, empty_forecast(config.grid, start, lead_times, {}), truth.channels
-    ) as append:
-        for _ in lead_times:
-            append(codes)
-    ours = cpu_seconds(
-        lambda: score.execute(config, World()),
-        lambda: shutil.rmtree(config.scores_dir, ignore_errors=True),
-    )
-
-    def with_scores() -> None:
-        archive, forecast = dopplus.open_archive(config.archive_dir), xr.load_dataset(path)
-        observed = archive.sel(time=forecast.time).load()
-        climatology = observed.mean("forecast_period")
-        lat, lon = observed.lat, observed.lon
-        for region in (
-            {},
-            {"lon": lon >= -100},
-            {"lat": abs(lat) <= 24},
-            {"lat": lat >= 0},
-            {"lat": lat < 0},
-        ):
-            there = observed.sel(region)
-            scores.continuous.mae(climatology.sel(region), there, reduce_dims=["lat", "lon"])
-            for model in (forecast, archive.isel(time=0, drop=True)):
-                for metric in ("mae", "rmse", "additive_bias"):
-                    getattr(scores.continuous, metric)(
-                        model.sel(region), there, reduce_dims=["lat", "lon"]
-                    )
-
-    steps = lead_times.size
-    show("Scores of a frame", ours / steps, "scores and xarray", cpu_seconds(with_scores) / steps)
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -107,7 +64,6 @@ def main() -> None:
         prepare.execute(config, World())
         print(HEADER)
         loading(config)
-        scoring(config)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,58 @@
+"""Colours and labels that all figures share."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay distinct under every common colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COAST, MISSING = "#E69F00", "#CC79A7"
+DIVERGING = "RdBu"  # Red against blue, with no green.
+LINES = ("-", "--", ":")
+WIDTH = 11
+_BASELINES = {
+    "persistence": {"color": "0.1", "marker": "x"},
+    "optical_flow": {"color": "0.45", "marker": "+"},
+    "jittered_flow": {"color": "#8C6D31", "marker": "1"},
+    "climatology": {"color": "0.7", "marker": "2"},
+}
+Styles = Mapping[str, dict[str, Any]]
+
+
+def line_styles(models: Sequence[str], baselines: Sequence[str]) -> Styles:
+    """Colour and marker tell the model, which leaves the dashes free for something else."""
+    colours, markers = cycle(COLOURS), cycle("os^Dv")
+    return {
+        model: {"linewidth": 1.1, "markersize": 4} | _BASELINES[model]
+        if model in baselines
+        else {"color": next(colours), "marker": next(markers), "markersize": 3}
+        for model in models
+    }
+
+
+def panels(rows: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, Any]:
+    """A figure, and its axes on (row, column)."""
+    figure = Figure((WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def key(axes: Axes, styles: Styles, lines: Sequence[str] = ()) -> None:
+    """A legend beside the figure, of the models and of what each kind of line stands for."""
+    entries = [axes.plot([], **style)[0] for style in styles.values()]
+    entries += [axes.plot([], line, color="0.3")[0] for line, _ in zip(LINES, lines, strict=False)]
+    axes.figure.legend(entries, [*styles, *lines], loc="outside right center", frameon=False)
+
+
+def with_units(label: str, units: object) -> str:
+    return f"{label} ({'reflectance factor' if str(units) == '1' else units})"
+
+
+def lead_label(minutes: int) -> str:
+    return f"{minutes} min" if minutes % 60 else f"{minutes // 60} h"
+
+
+def spoken(name: object) -> str:
+    return str(name).replace("_", " ")
