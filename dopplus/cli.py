@@ -14,7 +14,7 @@ COMMANDS = {
     "prepare": "turn raw files into an archive of HDF5 shards",
     "train": "train a model, or resume its training",
     "infer": "make a campaign of forecasts",
-    "score": "verify every forecast in the workdir, and persistence",
+    "score": "verify every forecast in the workdir, and the baselines",
     "report": "draw the figures and write one HTML page",
     "run": "all of the above, skipping what is done",
     "submit": "render the stages as PBS or Slurm jobs, and submit them as a chain",

@@ -220,7 +220,8 @@ def test_the_copy_of_the_settings_reads_back_the_same(name):
 
 
 def test_a_local_sweep_ends_in_one_comparison(tiny_yaml, tmp_path):
-    sweep = "sweep={fine: {}, coarse: {model: {timestep: 40min}}, wide: {model: {widths: [32, 16, 16, 16]}}}"
+    wide = "{model: {widths: [32, 16, 16, 16]}}"
+    sweep = f"sweep={{fine: {{}}, coarse: {{model: {{timestep: 40min}}}}, wide: {wide}}}"
     assert cli.main(["sweep", str(tiny_yaml), f"workdir={tmp_path}", sweep]) == 0
     leads = pd.read_csv(tmp_path / "scores/summary.csv").groupby("model").lead_minutes.nunique()
     assert leads.to_dict() == {"coarse": 3} | dict.fromkeys(
