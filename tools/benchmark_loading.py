@@ -17,7 +17,7 @@ from timing import HEADER, cpu_seconds, show
 import dopplus
 from dopplus import prepare
 from dopplus.config import Config
-from dopplus.core.times import MINUTE
+from dopplus.core.times import MINUTE, Clock
 from dopplus.data.archive import open_part
 from dopplus.data.dali import dali_batches
 from dopplus.data.loader import batches
@@ -30,7 +30,7 @@ SCANS = 4
 
 def loading(config: Config) -> None:
     frames, hours = open_part(config, "observations"), open_part(config, "guidance")
-    samples = Samples(frames, hours, config.grid, frames.times[:-1], 10 * MINUTE, None, 0)
+    samples = Samples(frames, hours, config.grid, frames.times[:-1], Clock(10 * MINUTE), None, 0)
     stream = batches(RankShare(samples, 1, 0, 1, 0), 1, "dali", 0, torch.device("cpu"))
     ours = cpu_seconds(lambda: [batch.times for batch in islice(stream, 10)]) / 10
     pipeline = dali_batches(RankShare(samples, 1, 0, 1, 0), 1, 0)

@@ -10,7 +10,7 @@ from peer import crossformer
 
 from dopplus.core.grid import HALO_MULTIPLE, round_up
 from dopplus.model import Architecture, WXFormer
-from dopplus.model.tuned import DTYPES
+from dopplus.model.layers import DTYPES
 
 PAPER_GRID = (1003, 923)
 CASES = {

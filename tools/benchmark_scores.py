@@ -46,7 +46,7 @@ def write_lagged(config: Config, starts: int) -> Path:
         empty = empty_forecast(config.grid, start, lead_times, {})
         with write_forecast(path, empty, truth.channels) as append:
             for _ in lead_times:
-                append(codes)
+                append(codes[None])
     return path
 
 

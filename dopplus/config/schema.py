@@ -25,6 +25,7 @@ from dopplus.config.values import (
     Name,
     PerStage,
     Section,
+    Shift,
 )
 from dopplus.config.verification import Report, Score
 from dopplus.core.errors import InputError
@@ -34,8 +35,10 @@ from dopplus.core.times import HOUR, MINUTE, Time, Times
 
 MAX_STARTS = 1_000_000
 MAX_FORECAST_HOURS = 24 * 60
+MAX_MEMBERS = 1000
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Horizon = Annotated[int, Field(ge=1, le=288)]
 Device = Literal["auto", "cpu", "cuda"]
 
 
@@ -62,7 +65,12 @@ class Periods(Section):
 class Model(Section):
     name: Name = "model"
     timestep: Duration = 10 * MINUTE
-    predict: Literal["state", "change"] = "state"
+    backbone: Literal["wxformer", "unet"] = "wxformer"
+    predict: Literal["state", "change", "flow"] = "state"
+    history: int = Field(default=1, ge=1, le=16)
+    noise: bool = False
+    sun_angles: bool = False
+    guidance_blur: PositiveFloat | None = None
     widths: PerStage = (128, 256, 512, 1024)
     depths: PerStage = (2, 2, 2, 2)
     head_size: PositiveInt = 32
@@ -80,6 +88,15 @@ class Training(Section):
     batch_size: PositiveInt = 128
     micro_batch_size: PositiveInt = 1
     crop: int | None = Field(default=None, ge=32, multiple_of=32)
+    from_checkpoint: Location | None = None
+    horizons: Annotated[tuple[Horizon, ...], Field(min_length=1)] = (1,)
+    loss: Literal["mse", "crps"] = "mse"
+    members: int = Field(default=1, ge=1, le=64)
+    crps_alpha: float = Field(default=0.95, ge=0, le=1)
+    gradient_weight: NonNegativeFloat = 0.0
+    gaps: float = Field(default=0.0, ge=0, le=1)
+    average_steps: PositiveInt = 1
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6
     cycles: PositiveInt = 1
@@ -101,6 +118,8 @@ class Training(Section):
     def _check(self) -> Self:
         if not (self.epochs or self.max_steps or self.max_minutes):
             raise ValueError("set epochs, max_steps or max_minutes, so that training ends")
+        if self.members > 1 and self.loss != "crps":
+            raise ValueError("several members need loss: crps, or they would all learn the mean")
         return self
 
     def share_of(self, ranks: int) -> int:
@@ -119,7 +138,9 @@ class Forecast(Section):
     every: Duration = 6 * HOUR
     skip: tuple[Instant, ...] = ()
     length: Duration = 6 * HOUR
-    members: PositiveInt = 1
+    members: int = Field(default=1, ge=1, le=MAX_MEMBERS)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    guidance_shift: Shift = 0 * MINUTE
     checkpoint: Location | None = None
     bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] | None = None
     # One duration stands for all its multiples.
@@ -140,6 +161,8 @@ class Forecast(Section):
     def _check(self) -> Self:
         if self.length > MAX_FORECAST_HOURS * HOUR:
             raise ValueError(f"length is over the limit of {MAX_FORECAST_HOURS} hours")
+        if self.guidance_shift % HOUR:
+            raise ValueError("guidance_shift must be whole hours")
         if self.end is not None and (self.end - self.start) / self.every > MAX_STARTS:
             raise ValueError(f"there are over {MAX_STARTS:,} start times")
         if not self.starts.size:

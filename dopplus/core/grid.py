@@ -77,6 +77,11 @@ class Grid(BaseModel):
         return self.lat, self.lon
 
     @property
+    def wraps(self) -> bool:
+        """Whether the last column lies beside the first."""
+        return abs(self.shape[1] * self.step - 360) < self.step / 100
+
+    @property
     def area_weights(self) -> Axis:
         """Relative cell area of each row."""
         return np.cos(np.radians(self.lat))

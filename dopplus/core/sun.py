@@ -49,3 +49,18 @@ def irradiance(
         )
     )
     return (constant + amplitude * daily).clip(min=0).sum(0)
+
+
+def angles(times: Times, lat: Axis, lon: Axis) -> Axis:
+    """(time, 3, lat, lon) from (time, lat) and (time, lon), each of order 1.
+
+    The first is the sun's height by day. The others, the sine and cosine of its hour angle, tell
+    morning from evening and go on through the night.
+    """
+    declination, hour_angle = (angle[:, None, None] for angle in position(times)[:2])
+    lat, hour_angle = np.radians(lat)[:, :, None], hour_angle + np.radians(lon)[:, None]
+    height = np.sin(declination) * np.sin(lat) + np.cos(declination) * np.cos(lat) * np.cos(
+        hour_angle
+    )
+    fields = 3 * height.clip(min=0) - 1, np.sin(hour_angle), np.cos(hour_angle)
+    return np.stack(np.broadcast_arrays(*fields), 1)

@@ -94,6 +94,11 @@ class Clock(NamedTuple):
 
     timestep: Span
     scan_offset: Span = Span(0, "s")
+    history: int = 1
+
+    def past(self, start: Time) -> Times:
+        """The times of the frames that a step from `start` takes, with `start` last."""
+        return start + self.timestep * np.arange(1 - self.history, 1)
 
     def input_times(self, starts: Any, length: Span) -> Times:
         """(..., step): the time of each step's input, to the model."""

@@ -1,4 +1,4 @@
-"""Forecast files: CF netCDF on (forecast_period, lat, lon), written one step at a time."""
+"""Forecast files: CF netCDF on ([member,] forecast_period, lat, lon), written a step at a time."""
 
 import itertools
 import os
@@ -40,7 +40,7 @@ def packing(name: str) -> tuple[float, float]:
 
 
 def empty_forecast(
-    grid: Grid, start: Time, leads: Leads, attributes: Mapping[str, object]
+    grid: Grid, start: Time, leads: Leads, attributes: Mapping[str, object], members: int = 1
 ) -> xr.Dataset:
     """A forecast's coordinates and attributes, without its fields."""
     coordinates = {
@@ -64,32 +64,41 @@ def empty_forecast(
         dataset[name].encoding.update(units=units, dtype="int32")
     for name in ("lat", "lon"):
         dataset[name].encoding["_FillValue"] = None
+    if members > 1:
+        about = {"standard_name": "realization", "units": "1"}
+        dataset.coords["member"] = "member", np.arange(members, dtype=np.int32), about
     return dataset
+
+
+def field_dimensions(forecast: xr.Dataset) -> tuple[str, ...]:
+    return ("member", *DIMENSIONS) if "member" in forecast.dims else DIMENSIONS
 
 
 @contextmanager
 def write_forecast(
     path: Path, empty: xr.Dataset, channels: Sequence[str]
 ) -> Iterator[Callable[[NDArray[np.int16]], None]]:
-    """Yield a function that takes each step's (channel, lat, lon) under `packing`.
+    """Yield a function that takes each step's (member, channel, lat, lon) under `packing`.
 
     Threads compress and write while the next step is computed.
     """
     with atomic(path) as partial:
         empty.to_netcdf(partial, engine="netcdf4")
-        _declare_fields(partial, channels)
+        _declare_fields(partial, channels, field_dimensions(empty))
+        members = empty.sizes.get("member")
         threads = min(STEPS_IN_FLIGHT * len(channels), os.cpu_count() or 1)
         with h5py.File(partial, "r+", locking=False) as file, ThreadPoolExecutor(threads) as pool:
             pending: deque[Future[None]] = deque()
             steps = itertools.count()
 
-            def store(name: str, step: int, codes: NDArray[np.int16]) -> None:
-                chunk = chunks.encode(codes)
-                file[name].id.write_direct_chunk((step, 0, 0), chunk)
+            def store(name: str, step: int, fields: NDArray[np.int16]) -> None:
+                for member, codes in enumerate(fields):
+                    corner = (member, step, 0, 0) if members else (step, 0, 0)
+                    file[name].id.write_direct_chunk(corner, chunks.encode(codes))
 
             def append(fields: NDArray[np.int16]) -> None:
                 step = next(steps)
-                for name, codes in zip(channels, fields, strict=True):
+                for name, codes in zip(channels, fields.swapaxes(0, 1), strict=True):
                     pending.append(pool.submit(store, name, step, codes))
                 while len(pending) > STEPS_IN_FLIGHT * len(channels):
                     pending.popleft().result()
@@ -99,14 +108,14 @@ def write_forecast(
                 write.result()
 
 
-def _declare_fields(path: Path, channels: Sequence[str]) -> None:
+def _declare_fields(path: Path, channels: Sequence[str], dimensions: tuple[str, ...]) -> None:
     with netCDF4.Dataset(path, "a") as file:
         coordinates = file.getncattr("coordinates")
         file.delncattr("coordinates")
-        chunk = (1, file.dimensions["lat"].size, file.dimensions["lon"].size)
+        chunk = [file.dimensions[name].size if name in ("lat", "lon") else 1 for name in dimensions]
         for name in channels:
             variable = file.createVariable(
-                name, "i2", DIMENSIONS, "zlib", complevel=1, chunksizes=chunk, fill_value=MISSING
+                name, "i2", dimensions, "zlib", complevel=1, chunksizes=chunk, fill_value=MISSING
             )
             scale, offset = map(np.float32, packing(name))
             packed = {"scale_factor": scale, "add_offset": offset, "coordinates": coordinates}

@@ -19,10 +19,11 @@ from dopplus.data.shard import Packed
 class Batch(NamedTuple):
     """Physical units, NaN where missing."""
 
-    times: Times  # (sample), of the input frames
+    times: Times  # (sample), of the last input frames
     corners: np.ndarray  # (sample, 2), first row and column on the padded grid
-    frames: torch.Tensor  # (sample, 2, channel, lat, lon), input and target
-    guidance: torch.Tensor | None  # (sample, channel, lat, lon), on its own grid
+    positions: np.ndarray  # (sample), in the stream
+    frames: torch.Tensor  # (sample, history + steps, channel, lat, lon)
+    guidance: torch.Tensor | None  # (sample, hour, channel, lat, lon), on its own grid
 
 
 def choose_loader(setting: str) -> str:
@@ -55,5 +56,9 @@ def batches(
         tensors = [torch.as_tensor(part).to(device, non_blocking=True) for part in parts]
         guidance = Packed(*tensors[3:]).unpack() if tensors[3:] else None
         yield Batch(
-            header[:, 0].astype("M8[s]"), header[:, 1:], Packed(*tensors[:3]).unpack(), guidance
+            header[:, 0].astype("M8[s]"),
+            header[:, 1:3],
+            header[:, 3],
+            Packed(*tensors[:3]).unpack(),
+            guidance,
         )

@@ -24,7 +24,7 @@ class Needs:
         spans = [period for _, period in self.config.periods or ()]
         if forecast := self.config.forecast:
             length = leads(forecast.length, self.clock.timestep)[-1]
-            history = max(MOTION_INTERVAL, self.clock.timestep)
+            history = max(MOTION_INTERVAL, self.clock.timestep * max(self.clock.history - 1, 1))
             spans += [(start - history, start + length) for start in forecast.starts]
         if not spans:
             raise InputError("set periods or forecast, to say which times to download")
@@ -43,7 +43,8 @@ class Needs:
     @property
     def forecast_hours(self) -> Times:
         if forecast := self.config.forecast:
-            return self.clock.guidance_hours(forecast.starts, forecast.length)
+            hours = self.clock.guidance_hours(forecast.starts, forecast.length)
+            return hours + forecast.guidance_shift
         return np.empty(0, "M8[s]")
 
     @property

@@ -128,6 +128,14 @@ class Store:
         """(channel, lat, lon) in physical units, NaN where missing."""
         return self.read_packed(time, channels).unpack()
 
+    def read_all(self, times: Times, channels: Sequence[str] | None = None) -> Floats:
+        """(time, channel, lat, lon), all NaN at a time that is not stored."""
+        shape = (times.size, len(channels or self.channels), self.lat.size, self.lon.size)
+        frames = np.empty(shape, np.float32)
+        for frame, time in zip(frames, times, strict=True):
+            frame[:] = self.read(time, channels) if self.has(time) else np.nan
+        return frames
+
     def moments(self, times: Times) -> dict[str, tuple[float, float]]:
         """Each channel's mean and standard deviation over `times`; of the log, if log-normal."""
         records = self.records_at(times)

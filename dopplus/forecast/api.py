@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from dopplus.core import regrid
 from dopplus.core.channels import Floats, channel
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.files import model_file
+from dopplus.core.grid import Grid, east_of
 from dopplus.core.times import Time, Times, leads, parse_span, parse_time, show
 from dopplus.data.dataset import channel_attributes
-from dopplus.data.forecasts import DIMENSIONS
-from dopplus.forecast.model import LoadedModel, check_members
+from dopplus.data.forecasts import field_dimensions
+from dopplus.forecast.model import Ensemble, LoadedModel, check_members
 from dopplus.model.stepper import GuidanceFeed
+from dopplus.model.unet import UNetSizes
 from dopplus.parallel import World
 from dopplus.sources.netcdf import NativeCut, row_of, standardise
 
@@ -35,35 +38,68 @@ class Model(LoadedModel):
         members: int = 1,
         *,
         start: object = None,
+        seed: int = 0,
+        terrain: xr.Dataset | None = None,
         max_missing: float = 0.25,
     ) -> xr.Dataset:
         """Forecast from `start`, by default the latest time in `observations`.
 
-        observations: the model's channels on (time, lat, lon), on its grid, in physical units.
+        observations: the model's channels on (time, lat, lon), on its grid, in physical units. A
+            model that takes earlier frames uses those that are there.
         guidance: its guidance channels, hourly, on any grid that covers the model's.
-        Returns the same channels on (forecast_period, lat, lon).
+        terrain: for a U-Net beyond the grid that it learned on, that domain's statics.
+        Returns the same channels on ([member,] forecast_period, lat, lon).
         """
-        check_members(members)
-        span = parse_span(length)
+        check_members(members, self.card.dynamics.noise)
+        if not 0 <= seed < 2**32:
+            raise InputError(f"seed must be from 0 to 2**32 - 1, not {seed}")
+        span, ensemble = parse_span(length), Ensemble(members, seed)
         observations = _select(observations, self.card.observed, "observations")
         times = observations.time.values.astype("M8[s]")
         first = times.max() if start is None else parse_time(start)
         if first not in times:
             raise InputError(f"observations have no frame at {show(first)}")
-        frame = self._frame(observations, first, max_missing)
-        feed = self._feed(guidance, self.card.clock.guidance_hours(first, span))
+        model, grid = self, self.card.grid
+        if isinstance(self.card.architecture, UNetSizes):
+            grid = _grid_of(observations, grid)
+            model = self.on(grid, lambda: self._statics(terrain, grid))
+        frames = model._frames(observations, first, max_missing)
+        feed = model._feed(guidance, self.card.clock.guidance_hours(first, span))
 
         lead_times = leads(span, self.card.timestep)
-        forecast = self.empty(frame, first, lead_times)
-        steps = self.rollout(frame[None], np.array([first]), lead_times, feed)
-        values = np.empty((len(frame), forecast.time.size, *frame.shape[1:]), np.float32)
-        for index, fields in enumerate(steps):
-            values[:, index] = fields[0].cpu().numpy()
+        forecast = model.empty(frames, first, lead_times, ensemble)
+        steps = model.rollout(frames[None], np.array([first]), lead_times, feed, ensemble)
+        values = np.empty((frames.shape[1], members, lead_times.size, *grid.shape), np.float32)
+        for index, (fields,) in enumerate(steps):
+            values[:, :, index] = fields.transpose(0, 1).cpu().numpy()
         for name, field in zip(self.card.observed, values, strict=True):
-            forecast[name] = (DIMENSIONS, field, channel_attributes(name))
+            field = field if members > 1 else field[0]
+            forecast[name] = (field_dimensions(forecast), field, channel_attributes(name))
         return forecast
 
-    def _frame(self, observations: xr.Dataset, time: Time, max_missing: float) -> Floats:
+    def _statics(self, terrain: xr.Dataset | None, grid: Grid) -> Floats:
+        own, names = self.card.grid.padded(), self.card.statics
+        if terrain is None:
+            values, (lat, lon) = self.stepper.statics.cpu().numpy(), own.axes
+            terrain = xr.Dataset(
+                {n: (("lat", "lon"), v) for n, v in zip(names, values, strict=True)}
+            )
+            terrain, role = (
+                terrain.assign_coords(lat=lat, lon=lon),
+                "without terrain=, the model's own",
+            )
+        elif lacking := [name for name in names if name not in terrain]:
+            raise InputError(f"terrain: the model needs {some_of(lacking)}")
+        else:
+            terrain, role = standardise(terrain), "terrain"
+        reach = grid.padded().axes
+        cut = NativeCut.between(terrain.lat.values, terrain.lon.values, grid, reach, role)
+        fields = np.stack([cut.read(terrain[name].variable) for name in names])
+        if not np.isfinite(fields).all():
+            raise InputError("terrain has missing values")
+        return regrid.bilinear(fields, cut.lat, cut.lon, *reach)
+
+    def _frames(self, observations: xr.Dataset, start: Time, max_missing: float) -> Floats:
         grid = self.card.grid
         cut = NativeCut.between(
             observations.lat.values,
@@ -74,19 +110,22 @@ class Model(LoadedModel):
         )
         if not grid.matches(cut.lat, cut.lon):
             raise InputError(f"observations are not on the model's grid: {grid} by {grid.step:g}")
-        frame = _read(observations, cut, time)
-        for name, field in zip(self.card.observed, frame, strict=True):
+        times = self.card.clock.past(start)
+        frames = np.full((times.size, len(observations), *grid.shape), np.nan, np.float32)
+        for index in np.flatnonzero(np.isin(times, observations.time.values.astype("M8[s]"))):
+            frames[index] = _read(observations, cut, times[index])
+        for name, fields in zip(self.card.observed, frames.swapaxes(0, 1), strict=True):
             about = channel(name)
-            if np.any((field < about.bounds[0]) | (field > about.bounds[1])):
+            if np.any((fields < about.bounds[0]) | (fields > about.bounds[1])):
                 raise InputError(
                     f"{name} lies outside {about.bounds}: give it as {about.long_name} "
                     f"({about.units}), with NaN where missing"
                 )
-            if (missing := np.isnan(field).mean()) > max_missing:
+            if (missing := np.isnan(fields[-1]).mean()) > max_missing:
                 raise InputError(
-                    f"{missing:.1%} of {name} is missing at {show(time)}, over max_missing"
+                    f"{missing:.1%} of {name} is missing at {show(start)}, over max_missing"
                 )
-        return frame
+        return frames
 
     def _feed(self, guidance: xr.Dataset | None, hours: Times) -> GuidanceFeed | None:
         if not self.card.guidance:
@@ -108,6 +147,21 @@ class Model(LoadedModel):
             if holed := np.compress(~np.isfinite(values).all((1, 2)), self.card.guidance).tolist():
                 raise InputError(f"guidance has missing values in {some_of(holed)} at {show(hour)}")
         return GuidanceFeed(cut.lat, cut.lon, by_hour.__getitem__)
+
+
+def _grid_of(observations: xr.Dataset, own: Grid) -> Grid:
+    """The grid that `observations` span, in cells of the size of `own`."""
+    lat, lon = np.unique(observations.lat), np.unique(east_of(observations.lon.values, -180))
+    # The western edge is after the widest gap, which need not be at the date line.
+    gaps = np.diff(lon, prepend=lon[-1] - 360)
+    lon = np.roll(lon, -int(gaps.argmax() if gaps.max() > 1.5 * own.step else 0))
+    if own.matches(lat, lon):
+        return own
+    south, west = (round(float(edge), 4) for edge in (lat[0], lon[0]))
+    north, east = (edge + own.step * (axis.size - 1) for edge, axis in ((south, lat), (west, lon)))
+    if min(lat.size, lon.size) < 2 or abs(north - lat[-1]) > own.step / 10:
+        raise InputError(f"observations are not on a grid of the model's {own.step:g} degrees")
+    return Grid(south=south, north=round(north, 9), west=west, east=east, step=own.step)
 
 
 def _select(dataset: xr.Dataset, names: Sequence[str], role: str) -> xr.Dataset:

@@ -12,10 +12,11 @@ from dopplus.core.errors import InputError, RunError, some_of
 from dopplus.core.files import fingerprint
 from dopplus.core.progress import log, track
 from dopplus.core.times import EPOCH, HOUR, Time, Times, show
+from dopplus.data.archive import open_part
 from dopplus.data.forecasts import forecast_path, open_forecast, packing, write_forecast
 from dopplus.forecast.clock import forecast_clock
 from dopplus.forecast.inputs import Inputs, Outputs
-from dopplus.forecast.model import LoadedModel, check_members
+from dopplus.forecast.model import LoadedModel, check_grid, check_members
 from dopplus.model.card import ModelCard
 from dopplus.model.checkpoint import read_header
 from dopplus.parallel import World
@@ -34,18 +35,19 @@ def check(config: Config, world: World) -> None:
 
 def planned_outputs(config: Config) -> Outputs:
     """Works before the model is trained."""
-    check_members(config.for_forecasting().members)
-    observed = config.observations.channels
+    observed, noise = config.observations.channels, config.model.noise
     if config.for_forecasting().checkpoint:
         card = read_header(config.forecast_model).card
         _check_fit(config, card)
-        observed = card.observed
+        observed, noise = card.observed, card.dynamics.noise
+    check_members(config.for_forecasting().members, noise)
     return Outputs.of(config.for_forecasting(), observed, forecast_clock(config).timestep)
 
 
 def describe(config: Config) -> str:
     outputs, starts = planned_outputs(config), config.for_forecasting().starts
     each = 2 * len(outputs.channels) * outputs.leads.size * math.prod(config.grid.shape)
+    each *= outputs.ensemble.members
     return (
         f"{config.model.name}: {starts.size} forecasts of {outputs.leads.size} leads and "
         f"{len(outputs.channels)} channels: {each:,} bytes each and {each * starts.size:,} bytes "
@@ -55,8 +57,9 @@ def describe(config: Config) -> str:
 
 def _check_fit(config: Config, card: ModelCard) -> None:
     path = config.forecast_model
-    if card.grid != config.grid:
-        raise InputError(f"{path} is for the grid {card.grid!r}, not {config.grid!r}")
+    check_grid(card, config.grid, path)
+    if card.grid != config.grid and card.statics and not config.terrain:
+        raise InputError(f"{path} needs the terrain of this grid: set terrain.path")
     offered = config.observations.channels + (config.guidance.channels if config.guidance else ())
     if lacking := [name for name in (*card.observed, *card.guidance) if name not in offered]:
         raise InputError(f"{path} needs {some_of(lacking)}, which the settings do not provide")
@@ -105,7 +108,12 @@ class Plan:
         check(config, world)
         card, self.identity, _ = read_header(config.forecast_model)
         _check_fit(config, card)
-        self.inputs = Inputs(config, bool(card.guidance), card.clock)
+        check_members(settings.members, card.dynamics.noise)
+        self.config, self.inputs = config, Inputs(config, bool(card.guidance), card.clock)
+        # What else a forecast depends on, where it differs from a single one of the paper's kind.
+        self._others: list[object] = [settings.members, settings.seed] * card.dynamics.noise
+        if card.grid != config.grid and card.statics:
+            self._others.append(open_part(config, "statics").digest(np.array([EPOCH])))
         self.outputs = Outputs.of(settings, card.observed, card.timestep)
         self.precision = choose_precision(settings.precision, choose_device(settings.device, world))
         problems = [self.inputs.problem(start) for start in settings.starts]
@@ -114,8 +122,13 @@ class Plan:
         if not self.starts.size:
             raise InputError(_failures(self.problems))
 
+    def load(self, world: World) -> LoadedModel:
+        config, settings = self.config, self.config.for_forecasting()
+        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
+        return model.on(config.grid, lambda: open_part(config, "statics").read(EPOCH))
+
     def made_from(self, start: Time) -> str:
-        written = [self.outputs.channels, self.outputs.leads.tolist()]
+        written = [self.outputs.channels, self.outputs.leads.tolist(), *self._others]
         return fingerprint([self.identity, self.precision, written, self.inputs.digest(start)])
 
 
@@ -132,7 +145,7 @@ def run_campaign(config: Config, world: World) -> None:
             s: made for s, made in wanted.items() if not _is_current(forecast_path(folder, s), made)
         }
         size = settings.batch_size or min(
-            max(CELLS_IN_A_BATCH // math.prod(config.grid.shape), 1), MAX_BATCH
+            max(CELLS_IN_A_BATCH // (math.prod(config.grid.shape) * settings.members), 1), MAX_BATCH
         )
         return plan, due, [b for b in _batches(plan.starts, size) if any(s in due for s in b)]
 
@@ -150,7 +163,7 @@ def run_campaign(config: Config, world: World) -> None:
     def forecast_own_batches() -> list[str]:
         if not (own := world.share(batches)):
             return []
-        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
+        model = plan.load(world)
         return [
             failure
             for starts in track(own, f"infer {config.model.name}")
@@ -180,7 +193,7 @@ def write_batch(
 ) -> None:
     """Forecast from all of `starts`, and write those in `files`: a path and a fingerprint each."""
     card = model.card
-    frames = np.stack([inputs.observations.read(start, card.observed) for start in starts])
+    frames = np.stack([inputs.frames(start, card.observed) for start in starts])
     chosen = [card.observed.index(name) for name in outputs.channels]
     table = torch.tensor([packing(name) for name in outputs.channels], device=model.device)
     scale, offset = table.view(-1, 2, 1, 1).unbind(1)
@@ -189,12 +202,13 @@ def write_batch(
         for sample, start in enumerate(starts):
             if start in files:
                 path, made_from = files[start]
-                empty = model.empty(frames[sample], start, outputs.leads).assign_attrs(
-                    made_from=made_from
-                )
+                empty = model.empty(
+                    frames[sample], start, outputs.leads, outputs.ensemble
+                ).assign_attrs(made_from=made_from)
                 writers[sample] = stack.enter_context(write_forecast(path, empty, outputs.channels))
-        for fields in model.rollout(frames, starts, outputs.leads, inputs.feed(card.guidance)):
-            levels = fields[:, chosen].sub_(offset).div_(scale).round_()
+        feed = inputs.feed(card.guidance)
+        for fields in model.rollout(frames, starts, outputs.leads, feed, outputs.ensemble):
+            levels = fields[:, :, chosen].sub_(offset).div_(scale).round_()
             codes = levels.to(torch.int16, memory_format=torch.contiguous_format).cpu().numpy()
             for sample, append in writers.items():
                 append(codes[sample])

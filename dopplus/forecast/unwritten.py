@@ -16,7 +16,7 @@ from dopplus.parallel import World
 
 class Unwritten:
     def __init__(self, config: Config, world: World) -> None:
-        self.config, self.world, self.plan = config, world, Plan(config, world)
+        self.world, self.plan = world, Plan(config, world)
         self.name, self.members = config.model.name, config.for_forecasting().members
         self.channels: Sequence[str] = self.plan.outputs.channels
         self.starts, self.leads = self.plan.starts, self.plan.outputs.leads
@@ -27,18 +27,14 @@ class Unwritten:
 
     @cached_property
     def model(self) -> LoadedModel:
-        settings = self.config.for_forecasting()
-        path = self.config.forecast_model
-        return LoadedModel(path, settings.device, settings.precision, self.world)
+        return self.plan.load(self.world)
 
     def version(self, start: Time) -> object:
         return self.plan.made_from(start)
 
     def fields(self, start: Time, channels: Sequence[str], leads: Leads) -> Iterator[Floats]:
         card, inputs = self.model.card, self.plan.inputs
-        frames = inputs.observations.read(start, card.observed)[None]
-        chosen = [card.observed.index(name) for name in channels]
-        for step in self.model.rollout(
-            frames, np.array([start]), leads, inputs.feed(card.guidance)
-        ):
-            yield step[:, chosen].transpose(0, 1).contiguous().cpu().numpy()
+        frames, feed = inputs.frames(start, card.observed)[None], inputs.feed(card.guidance)
+        chosen, ensemble = [card.observed.index(n) for n in channels], self.plan.outputs.ensemble
+        for (members,) in self.model.rollout(frames, np.array([start]), leads, feed, ensemble):
+            yield members[:, chosen].transpose(0, 1).contiguous().cpu().numpy()

@@ -37,6 +37,10 @@ class Architecture(BaseModel):
     corner: Pair | None = None
     zero_rows: Pair = (0, 0)
     zero_columns: Pair = (0, 0)
+    # For `Dynamics`. Their layers start at zero, so a trained network can be given them.
+    extra_channels: Pair = (0, 0)
+    noise: bool = False
+    flow_head: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -10,6 +10,8 @@ from dopplus.core.channels import LOG_FLOOR, SUN_CHANNEL
 from dopplus.core.grid import Grid
 from dopplus.core.times import SECOND, Clock
 from dopplus.model.architecture import Architecture
+from dopplus.model.dynamics import Dynamics
+from dopplus.model.unet import UNetSizes
 
 
 class Conventions(BaseModel):
@@ -22,6 +24,7 @@ class Conventions(BaseModel):
     sun_minutes: Literal[50, 60] = 60
     scan_offset_seconds: int = 0
     carries_halo: bool = False  # The state between steps covers the padded grid.
+    guidance_blur: PositiveFloat | None = None  # Degrees.
 
 
 class ModelCard(BaseModel):
@@ -29,7 +32,8 @@ class ModelCard(BaseModel):
 
     grid: Grid
     timestep: Duration
-    architecture: Architecture
+    architecture: Architecture | UNetSizes
+    dynamics: Dynamics = Dynamics()
     observed: tuple[str, ...]
     guidance: tuple[str, ...]
     statics: tuple[str, ...]
@@ -41,7 +45,9 @@ class ModelCard(BaseModel):
 
     @property
     def clock(self) -> Clock:
-        return Clock(self.timestep, self.conventions.scan_offset_seconds * SECOND)
+        return Clock(
+            self.timestep, self.conventions.scan_offset_seconds * SECOND, self.dynamics.history
+        )
 
     @property
     def forcing(self) -> tuple[str, ...]:

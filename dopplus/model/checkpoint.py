@@ -17,8 +17,7 @@ from torch import Tensor
 from dopplus.core.errors import InputError
 from dopplus.core.files import atomic, check_format, fingerprint
 from dopplus.model.card import ModelCard
-from dopplus.model.network import WXFormer
-from dopplus.model.stepper import Stepper
+from dopplus.model.stepper import Stepper, new_network
 
 FORMAT_VERSION = 1
 EXTRA = "extra."
@@ -100,7 +99,7 @@ def load(path: Path) -> tuple[Stepper, dict[str, Tensor]]:
         names = [name for name in tensors if name.startswith(EXTRA)]
         extra = {name.removeprefix(EXTRA): tensors.pop(name) for name in names}
         with torch.device("meta"):
-            network = WXFormer(card.architecture)
+            network = new_network(card)
         stepper = Stepper(card, network, tensors["statics"])
         stepper.load_state_dict(tensors, assign=True)
     return stepper, extra

@@ -14,6 +14,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 INITIAL_POWER_ITERATIONS = 5
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """Autocast's precision. Tensors without data follow the CPU's, for estimates."""
+    device = "cpu" if x.is_meta else x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+
+
+def own_precision(x: Tensor) -> torch.autocast:
+    """Switches autocast off, which would send each norm through fp32."""
+    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)
 
 
 def _layout(weight: Tensor) -> torch.memory_format:

@@ -1,14 +1,48 @@
 """Training objectives."""
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor
 
+from dopplus.config.schema import Training
 
-def weighted_mse(prediction: Tensor, truth: Tensor, row_weights: Tensor) -> Tensor:
-    """Each sample's mean squared error, weighted by latitude, over the cells that have truth.
 
-    prediction, truth: (sample, channel, lat, lon), scaled; truth is NaN where missing.
-    row_weights: (sample, lat). A sample with no truth scores 0.
+def almost_fair_crps(members: Tensor, truth: Tensor, alpha: float) -> Tensor:
+    """At each cell, from (sample, member, ...) and (sample, ...): fair at `alpha` 1, plain at 0.
+
+    The fair score ignores one stray member if the rest are right. The plain one does not.
     """
-    weights = row_weights[:, None, :, None] * truth.isfinite()
-    squares = (prediction - truth.nan_to_num(0.0, 0.0, 0.0)).square()
-    return (weights * squares).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp(min=1e-12)
+    size, error = members.shape[1], (members - truth[:, None]).abs().mean(1)
+    if size == 1:
+        return error
+    pairs = sum((members[:, n:] - members[:, :-n]).abs().sum(1) for n in range(1, size))
+    return error - pairs * ((1 - (1 - alpha) / size) / (size * (size - 1)))
+
+
+def squared_error(members: Tensor, truth: Tensor) -> Tensor:
+    return (members - truth[:, None]).square().mean(1)
+
+
+def objective(settings: Training, members: Tensor, truth: Tensor, row_weights: Tensor) -> Tensor:
+    """Each sample's loss, weighted by latitude, over the cells that have truth.
+
+    members: (sample, member, channel, lat, lon), scaled. truth: the same without members, NaN where
+    missing. row_weights: (sample, lat). A sample with no truth scores 0.
+    """
+    score: Callable[[Tensor, Tensor], Tensor] = squared_error
+    if settings.loss == "crps":
+        score = partial(almost_fair_crps, alpha=settings.crps_alpha)
+
+    def mean(members: Tensor, truth: Tensor) -> Tensor:
+        weights = row_weights[:, None, : truth.shape[-2], None] * truth.isfinite()
+        total = (weights * score(members, truth.nan_to_num(0.0, 0.0, 0.0))).sum((1, 2, 3))
+        return total / weights.sum((1, 2, 3)).clamp(min=1e-12)
+
+    loss = mean(members, truth)
+    # A score of single cells cannot tell cloud from noise with the same values.
+    for axis in (-2, -1) if settings.gradient_weight else ():
+        loss = loss + settings.gradient_weight / 2 * mean(
+            members.diff(dim=axis), truth.diff(dim=axis)
+        )
+    return loss

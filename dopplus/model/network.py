@@ -1,16 +1,28 @@
 """WXFormer V2 with FiLM-conditioned guidance: the network of DOP+ and DOP."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dopplus.model.architecture import STRIDES, Architecture
+from dopplus.model.architecture import CELLS_PER_TOKEN, STRIDES, Architecture
 from dopplus.model.attention import WindowLayer
+from dopplus.model.dynamics import COARSE_NOISES, Extras, coarse_noise
 from dopplus.model.embedding import CrossEmbedding
-from dopplus.model.layers import Conv, Dense, GroupNorm, Upsample
+from dopplus.model.layers import (
+    Conv,
+    Dense,
+    GroupNorm,
+    Upsample,
+    Weighted,
+    compute_dtype,
+    own_precision,
+)
 from dopplus.model.layout import Layout
+from dopplus.model.motion import FLOW_CELLS, enlarge
 
 if TYPE_CHECKING:
     from dopplus.model.tuned import TunedWXFormer
@@ -21,12 +33,16 @@ def in_hours(offset_seconds: Tensor) -> Tensor:
     return offset_seconds.float().view(-1, 1, 1, 1) / 3600
 
 
+def _zero(layer: Weighted) -> Weighted:
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
 class UpBlock(nn.Module):
     def __init__(self, inputs: int, width: int, groups: int, spectral_norm: bool) -> None:
         super().__init__()
         self.upsample = Upsample(inputs, width, spectral_norm, factor=2)
-        self.sharp = Conv(width, width, spectral_norm=False)
-        nn.init.zeros_(self.sharp.weight)
+        self.sharp = _zero(Conv(width, width, spectral_norm=False))
         self.branch = nn.Sequential()
         for _ in range(2):
             self.branch.extend(
@@ -75,22 +91,33 @@ class WXFormer(nn.Module):
             Conv(sizes.observed_channels, sizes.observed_channels, spectral),
         )
 
-    def forward(self, abi: Tensor, guidance: Tensor, offset_seconds: Tensor) -> Tensor:
+        # Last, so that the paper's layers start the same with these as without.
+        extras, flows = sum(sizes.extra_channels), 2 * sizes.observed_channels
+        self.embed_extras = _zero(Conv(extras, widths[0], False, 8, STRIDES[0])) if extras else None
+        self.noises = nn.ModuleList(
+            _zero(Dense(COARSE_NOISES, width, False)) for width in widths if sizes.noise
+        )
+        self.flow_head = _zero(Conv(2 * widths[0], flows, False)) if sizes.flow_head else None
+
+    def under(self, guidance: Tensor, steps: int) -> Callable[..., Tensor]:
+        """As `TunedWXFormer.under`."""
+        return lambda abi, *rest: self(abi, guidance, *rest)
+
+    def forward(
+        self, abi: Tensor, guidance: Tensor, offset_seconds: Tensor, extras: Extras | None = None
+    ) -> Tensor:
         """The next scaled state, in fp32 and shaped like `abi`.
 
         abi: (batch, channel, row, column), scaled, with 0 where missing.
         guidance: (batch, channel, row, column), scaled, on the same grid or with a halo.
         offset_seconds: (batch), guidance time minus input time.
+        With a flow head, it returns a change and flows, as `Dynamics.advance` takes them.
         """
         layout = Layout.of(self.architecture, abi.shape, guidance.shape)
-        device, dtype = abi.device.type, torch.float32
-        if torch.is_autocast_enabled(device):
-            dtype = torch.get_autocast_dtype(device)
-        # The layers follow their input's precision; autocast would send each norm through fp32.
-        with torch.autocast(device, enabled=False):
-            return self.predict(
-                self.embed(abi, guidance, offset_seconds, layout, dtype), abi, layout
-            )
+        dtype = compute_dtype(abi)
+        with own_precision(abi):
+            embedded = self.embed(abi, guidance, offset_seconds, layout, dtype)
+            return self.predict(embedded, abi, layout, extras)
 
     def embed(
         self,
@@ -105,18 +132,31 @@ class WXFormer(nn.Module):
         modulated = layout.place_guidance(guidance, scale, shift, dtype)
         return self.embeddings[0](torch.cat([layout.place_observed(abi, dtype), modulated], dim=-1))
 
-    def predict(self, embedded: Tensor, abi: Tensor, layout: Layout) -> Tensor:
+    def predict(
+        self, embedded: Tensor, abi: Tensor, layout: Layout, extras: Extras | None = None
+    ) -> Tensor:
         """Everything after the first embedding."""
-        x, encoded = embedded, []
+        x, encoded, noise = embedded, [], None
+        if extras is not None and self.embed_extras is not None:
+            cells = (..., slice(abi.shape[2]), slice(abi.shape[3]))
+            fields = [extras.fine, enlarge(extras.smooth, FLOW_CELLS)][: 1 + extras.smooth.shape[1]]
+            x = x + self.embed_extras(layout.place_observed(torch.cat(fields, 1)[cells], x.dtype))
+            if extras.noise is not None:
+                noise = F.pad(extras.noise[cells], layout.observed).to(x.dtype)
         for i, stage in enumerate(self.stages):
             assert isinstance(stage, nn.Sequential)
             x = self.embeddings[i](x) if i else x
+            if noise is not None:
+                x = x + self.noises[i](coarse_noise(noise, CELLS_PER_TOKEN[i]))
             for layer in stage:
                 x = self._apply_block(layer, x)
             encoded.append(x)
         for up_block, skip in zip(self.up_blocks, encoded[2::-1], strict=True):
             x = torch.cat([self._apply_block(up_block, x), skip], dim=-1)
         output = layout.crop(self.head(x))
+        if self.flow_head is not None:
+            flows = enlarge(self.flow_head(x).permute(0, 3, 1, 2).float(), STRIDES[0])
+            return torch.cat([output, layout.crop(flows.permute(0, 2, 3, 1))], 1)
         return abi + output if self.architecture.predict_change else output
 
     def _apply_block(self, block: nn.Module, x: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from dopplus.model.attention import PositionBias
+from dopplus.model.dynamics import Extras
 from dopplus.model.embedding import CrossEmbedding
-from dopplus.model.layers import Affine, Dense, Weighted
+from dopplus.model.layers import DTYPES, Affine, Dense, Weighted
 from dopplus.model.layout import Layout
 from dopplus.model.network import WXFormer, in_hours
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Embedding guidance once for all offsets costs as much as embedding it for two.
 FEWEST_STEPS_TO_SHARE = 3
 
@@ -45,8 +45,8 @@ class TunedWXFormer(nn.Module):
         """As `WXFormer.forward`."""
         return self.under(guidance, steps=1)(abi, offset_seconds)
 
-    def under(self, guidance: Tensor, steps: int) -> Callable[[Tensor, Tensor], Tensor]:
-        """`step(abi, offset_seconds)`, for about `steps` calls with the same guidance.
+    def under(self, guidance: Tensor, steps: int) -> Callable[..., Tensor]:
+        """`step(abi, offset_seconds, extras)`, for about `steps` calls with the same guidance.
 
         FiLM is linear in the offset, and the first embedding is linear in its input, so the
         guidance's part of that embedding is `constant + offset * slope`.
@@ -59,7 +59,7 @@ class TunedWXFormer(nn.Module):
             return self.embed_guidance(layout.place_guidance(guidance, scale, shift, self.dtype))
 
         @torch.no_grad()
-        def step(abi: Tensor, offset_seconds: Tensor) -> Tensor:
+        def step(abi: Tensor, offset_seconds: Tensor, extras: Extras | None = None) -> Tensor:
             layout = Layout.of(self.architecture, abi.shape, guidance.shape)
             hours = in_hours(offset_seconds)
             embedded = self.embed_observed(layout.place_observed(abi, self.dtype))
@@ -69,7 +69,7 @@ class TunedWXFormer(nn.Module):
                 if not shared:
                     shared.extend(embed(layout, part) for part in (film.bias, film.weight[:, 0]))
                 embedded += torch.addcmul(shared[0], hours.to(self.dtype), shared[1])
-            return self.frozen.predict(embedded, abi, layout)
+            return self.frozen.predict(embedded, abi, layout, extras)
 
         return step
 

@@ -11,6 +11,7 @@ from dopplus.config.schema import Training
 from dopplus.core.errors import require
 from dopplus.model.stepper import Stepper
 from dopplus.parallel import World
+from dopplus.training.optimizers import new_optimizer
 
 _AUTOCAST = {"bf16": "bfloat16", "fp16": "float16"}
 
@@ -47,9 +48,7 @@ class Engine:
         self.stepper = stepper.to(device)
         self.micro_batch_size = micro_batch_size(settings, world.size)
         self.accumulation = settings.batch_size // (self.micro_batch_size * world.size)
-        self.optimizer = torch.optim.AdamW(
-            stepper.parameters(), betas=(0.9, 0.95), weight_decay=settings.weight_decay, fused=True
-        )
+        self.optimizer = new_optimizer(stepper, settings)
         config: dict[str, Any] = {
             "train_micro_batch_size_per_gpu": self.micro_batch_size,
             "gradient_accumulation_steps": self.accumulation,
@@ -67,7 +66,8 @@ class Engine:
         self._scaler = self._engine.torch_autocast_z0_gradscaler
 
     def set_learning_rate(self, rate: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = rate
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
 
     def predict(self, *inputs: Any) -> Tensor:
         return self._engine(*inputs)

@@ -8,9 +8,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from dopplus.config import Config
 from dopplus.data.samples import window_shape
 from dopplus.model.attention import WindowLayer
-from dopplus.model.layout import Layout
+from dopplus.model.dynamics import Extras
+from dopplus.model.motion import FLOW_CELLS
 from dopplus.model.network import UpBlock, WXFormer
-from dopplus.training.setup import architecture
+from dopplus.model.unet import Block, UNet, UNetSizes
+from dopplus.training.sizes import architecture
 
 # In fp32: the weight, its gradient, Adam's two moments, and the gradient again to sum over ranks.
 STATE_BYTES_PER_PARAMETER = 20
@@ -19,7 +21,7 @@ STATE_BYTES_PER_PARAMETER = 20
 @dataclass(frozen=True)
 class Estimate:
     parameters: int
-    forward_flops: int  # For one sample.
+    forward_flops: int  # For one step of one member.
     gigabytes: float
     gigabytes_recomputing: float
 
@@ -27,35 +29,41 @@ class Estimate:
     def of(cls, config: Config) -> "Estimate":
         """Memory is for one rank. It errs high on a GPU, whose attention keeps no scores."""
         settings, sizes = config.for_training()[0], architecture(config)
-        count, shape = settings.micro_batch_size, window_shape(config.grid, settings.crop)
+        count, steps = settings.micro_batch_size * settings.members, max(settings.horizons)
+        shape = window_shape(config.grid, settings.crop)
         with torch.device("meta"):
-            network = WXFormer(sizes)
-            images = [
-                torch.empty(count, n, *shape)
-                for n in (sizes.observed_channels, sizes.guidance_channels)
-            ]
+            network = UNet(sizes) if isinstance(sizes, UNetSizes) else WXFormer(sizes)
+            channels = (
+                sizes.observed_channels,
+                sizes.guidance_channels,
+                sizes.extra_channels[0],
+                1,
+            )
+            state, guidance, fine, noise = [torch.empty(count, n, *shape) for n in channels]
+            smooth = torch.empty(count, sizes.extra_channels[1], *(n // FLOW_CELLS for n in shape))
             offsets = torch.empty(count)
-        layout = Layout.of(sizes, *(image.shape for image in images))
-        # Autocast does not reach tensors without data, so the precision is given outright.
-        dtype = torch.float32 if settings.precision == "fp32" else torch.bfloat16
+        extras = Extras(fine, smooth, noise if sizes.noise else None) if fine.numel() else None
         tally = _Tally(network)
         with (
             FlopCounterMode(display=False) as flops,
             torch.autograd.graph.saved_tensors_hooks(tally.add, lambda x: x),
+            torch.autocast("cpu", torch.bfloat16, enabled=settings.precision != "fp32"),
         ):
-            network.predict(
-                network.embed(images[0], images[1], offsets, layout, dtype), images[0], layout
-            )
+            network(state, guidance, offsets, extras)
         parameters = sum(weight.numel() for weight in network.parameters())
         # The inputs are held a few times over, while they are unpacked, scaled and stacked.
-        fixed = STATE_BYTES_PER_PARAMETER * parameters + 3 * sum(image.nbytes for image in images)
+        inputs = (2 + steps) * (state.nbytes + guidance.nbytes)
+        fixed = STATE_BYTES_PER_PARAMETER * parameters + inputs
+        fixed += 4 * parameters * (settings.average_steps > 1)
         # The backward pass of a block needs about as much again as that block keeps.
-        largest = max(tally.blocks)
-        recomputing = tally.total - sum(tally.blocks) + tally.block_inputs + 2 * largest
+        largest, a_step = max(tally.blocks), tally.total + 2 * fine.nbytes
+        recomputing = a_step + largest
+        if isinstance(network, WXFormer):
+            recomputing += tally.block_inputs + largest - sum(tally.blocks)
         return cls(
             parameters,
             flops.get_total_flops() // count,
-            (fixed + tally.total + largest) / 1e9,
+            (fixed + steps * a_step + largest) / 1e9,
             (fixed + recomputing) / 1e9,
         )
 
@@ -63,12 +71,12 @@ class Estimate:
 class _Tally:
     """Bytes that the forward pass keeps for the gradient, in all and within each block."""
 
-    def __init__(self, network: WXFormer) -> None:
+    def __init__(self, network: torch.nn.Module) -> None:
         self.total = self.block_inputs = 0
         self.blocks: list[int] = []
         self._seen = {weight.untyped_storage() for weight in network.parameters()}
         for block in network.modules():
-            if isinstance(block, WindowLayer | UpBlock):
+            if isinstance(block, WindowLayer | UpBlock | Block):
                 block.register_forward_pre_hook(self._enter)
                 block.register_forward_hook(self._leave)
 
@@ -98,7 +106,7 @@ def describe(config: Config) -> list[str]:
     )
     return [
         f"{config.model.name}: {estimate.parameters:,} parameters",
-        f"{estimate.forward_flops / 1e9:,.1f} GFLOP a sample forward, and 3 times that to train",
+        f"{estimate.forward_flops / 1e9:,.1f} GFLOP a step forward, and 3 times that to train",
         f"estimated memory a rank, for micro-batches of {settings.micro_batch_size}: "
         f"{memory} activation checkpointing)",
     ]

@@ -13,6 +13,7 @@ from dopplus.core.files import MODEL_FILE, differences, remove_partials, write_t
 from dopplus.core.progress import log
 from dopplus.model import checkpoint
 from dopplus.model.stepper import Stepper
+from dopplus.training.setup import with_later_settings
 
 STEP_COLUMNS = (
     *("step", "job", "loss", "learning_rate", "gradient_norm"),
@@ -70,6 +71,7 @@ class RunFolder:
                 stored = checkpoint.read_header(path).card.recipe
             except InputError:
                 continue  # Absent or damaged; `position` deals with that.
+            stored = with_later_settings(stored)
             if changed := differences({key: stored.get(key) for key in recipe}, recipe):
                 raise InputError(
                     f"{self.path} was trained with other settings or data "

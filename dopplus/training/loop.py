@@ -4,28 +4,30 @@ import copy
 import math
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
-import numpy as np
 import torch
 
 from dopplus.config import Config
 from dopplus.core.errors import RunError, require
+from dopplus.core.files import model_file
 from dopplus.core.locks import exclusive
 from dopplus.core.progress import log, progress
-from dopplus.core.times import nearest_hour
 from dopplus.data.loader import Batch, batches, choose_loader
-from dopplus.data.samples import RankShare, Samples, window_shape
+from dopplus.data.samples import RankShare, Samples
 from dopplus.model import checkpoint
-from dopplus.model.losses import weighted_mse
 from dopplus.model.network import WXFormer
 from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World
 from dopplus.parallel.device import choose_device, choose_precision
+from dopplus.training.averaging import Average
 from dopplus.training.engine import Engine
+from dopplus.training.finetuning import check_source
 from dopplus.training.folder import Position, RunFolder, Table
+from dopplus.training.objective import batch_loss
 from dopplus.training.schedule import Schedule
-from dopplus.training.setup import TrainingData, architecture, new_stepper, recipe
+from dopplus.training.setup import TrainingData, new_stepper, recipe
+from dopplus.training.sizes import architecture, crops_have_halo
 from dopplus.training.stopping import Stop, StopWatch, ask_for_another_job, stop_if_any
 from dopplus.training.validation import Validation
 
@@ -34,8 +36,11 @@ MAX_FP16_SKIPS = 30
 
 
 def check_settings(config: Config) -> None:
-    architecture(config)
-    RunFolder(config.model_dir).check_recipe(recipe(config))
+    sizes, folder = architecture(config), RunFolder(config.model_dir)
+    folder.check_recipe(recipe(config))
+    source = config.for_training()[0].from_checkpoint
+    if source and not (folder.resume.exists() or folder.model.exists()):
+        check_source(model_file(source), config, sizes)
 
 
 def check(config: Config, world: World) -> None:
@@ -92,21 +97,25 @@ class _Run:
             self.stepper = copy.deepcopy(stepper)
         else:
             self.stepper, optimizer_state = new_stepper(config, data), {}
-        assert isinstance(self.stepper.network, WXFormer)
-        self.stepper.network.recomputes = self.settings.activation_checkpointing
+        self.stepper.recomputes = self.settings.activation_checkpointing
+        if isinstance(self.stepper.network, WXFormer):
+            self.stepper.network.recomputes = self.settings.activation_checkpointing
+        self.stepper.to(self.device)
+        self.average = Average(self.stepper, self.settings.average_steps, optimizer_state)
         self.engine = Engine(self.stepper, self.settings, world, self.device, self.precision)
         self.engine.restore(optimizer_state, position.loss_scale)
         guidance = data.guidance
         self.feed = GuidanceFeed(guidance.lat, guidance.lon, guidance.read) if guidance else None
         self.validation = Validation(config, data, self.feed)
         self.skipped, self.has_progressed = 0, False
+        self.streams: dict[int, Generator[Batch, None, None]] = {}
         self.stop_reasons: tuple[str | None, ...] = ()
 
     def train(self) -> None:
         position, folder = self.position, self.folder
         position.job = self.world.once(lambda: folder.start_job(position))
         with ExitStack() as stack:
-            stream = stack.enter_context(closing(self._batches()))
+            stack.callback(self._close_stream)
             update = stack.enter_context(progress(f"train {self.config.model.name}"))
             if self.world.rank == 0:
                 writer = require("torch.utils.tensorboard", "training").SummaryWriter
@@ -114,14 +123,14 @@ class _Run:
                     writer(str(folder.path / "tensorboard"), purge_step=position.step + 1)
                 )
             try:
-                self._loop(stream, update)
+                self._loop(update)
             except Stop as stop:
                 reason = str(stop)
                 self.world.once(lambda: self._give_up_the_job(reason))
         if not self.world.once(folder.model.exists):
             raise RunError("no validation loss was finite: lower training.learning_rate")
 
-    def _loop(self, stream: Iterator[Batch], update: Callable[[float, str], None]) -> None:
+    def _loop(self, update: Callable[[float, str], None]) -> None:
         """Every validation, and so every `Stop`, comes just after a checkpoint."""
         position, settings = self.position, self.settings
         self.began, saved_at = time.monotonic() - position.seconds, position.seconds
@@ -130,7 +139,7 @@ class _Run:
         if unfinished and not self.world.once(lambda: self.folder.is_validated(position.step)):
             self._validate()
         while done < 1:
-            row = self._step(stream)
+            row = self._step()
             self.has_progressed = True
             self._record("train", self.folder.steps, row)
             before, done = done, self.schedule.fraction(position.step, position.seconds)
@@ -156,28 +165,45 @@ class _Run:
             "command goes on from there"
         )
 
-    def _batches(self) -> Generator[Batch, None, None]:
+    def _close_stream(self) -> None:
+        while self.streams:
+            self.streams.popitem()[1].close()
+
+    def _stream(self) -> Iterator[Batch]:
+        """Samples as long as the curriculum now asks for."""
+        horizon = self.schedule.horizon(self.position.step, self.position.seconds)
+        if horizon not in self.streams:
+            self._close_stream()
+            self.streams[horizon] = self._batches(horizon)
+        return self.streams[horizon]
+
+    def _batches(self, horizon: int) -> Generator[Batch, None, None]:
         config, settings, data, world = self.config, self.settings, self.data, self.world
-        starts = data.starts(config, "train")
+        starts = data.starts(config, "train", horizon)
         samples = Samples(
             data.observations,
             data.guidance,
             config.grid,
             starts,
-            config.model.timestep,
+            self.stepper.card.clock,
             settings.crop,
             settings.seed,
+            steps=horizon,
+            halo=crops_have_halo(config),
+            gaps=settings.gaps,
+            earliest=data.frames["train"][0],
         )
         share = RankShare(samples, settings.batch_size, world.rank, world.size, self.position.step)
         loader, workers = choose_loader(settings.loader), settings.workers
         if workers is None:  # On a CPU, the network needs the cores more.
             workers = min(world.cores - 1, 6) if self.device.type == "cuda" else 0
         log.info(
-            "training %s (%.2f M parameters) on %d pairs from %d frames: "
+            "training %s (%.2f M parameters) on %d %s from %d frames: "
             "DeepSpeed in %s on %d x %s, batch %d as %d x %d a rank, %s loader with %d workers",
             config.model.name,
             sum(weight.numel() for weight in self.stepper.parameters()) / 1e6,
             starts.size,
+            "pairs" if horizon == 1 else f"runs of {horizon} steps",
             data.frames["train"].size,
             self.precision,
             world.size,
@@ -190,20 +216,22 @@ class _Run:
         )
         return batches(share, self.engine.micro_batch_size, loader, workers, self.device)
 
-    def _step(self, stream: Iterator[Batch]) -> dict[str, float]:
+    def _step(self) -> dict[str, float]:
         """One optimizer step."""
         position, engine, began = self.position, self.engine, time.monotonic()
         rate = self.schedule.learning_rate(position.step, position.seconds)
         engine.set_learning_rate(rate)
+        stream = self._stream()
         total, waiting = torch.zeros((), device=self.device), 0.0
         for _ in range(engine.accumulation):
             asked = time.monotonic()
             batch = next(stream)
             waiting += time.monotonic() - asked
-            loss = self._loss(batch)
+            loss = batch_loss(batch, self.stepper, engine.predict, self.feed, self.settings)
             engine.learn(loss)
             total += loss.detach()
         self.stepper.power_iteration()
+        self.average.update(position.step)
 
         # One clock for all ranks, so that they follow one schedule and stop together.
         own_loss, now = total.item() / engine.accumulation, time.monotonic()
@@ -228,29 +256,19 @@ class _Run:
             "waiting_share": min(max(waits) / elapsed, 1.0),
         }
 
-    def _loss(self, batch: Batch) -> torch.Tensor:
-        stepper, grid, crop = self.stepper, self.config.grid, self.settings.crop
-        shape = window_shape(grid, crop)
-        forcing = stepper.forcing(
-            nearest_hour(batch.times), batch.guidance, self.feed, batch.corners, shape
-        )
-        prediction = self.engine.predict(batch.frames[:, 0], forcing, batch.times)
-        weights = grid.area_weights[None]
-        if crop:
-            weights = grid.padded().area_weights[batch.corners[:, :1] + np.arange(shape[0])]
-        return weighted_mse(
-            prediction, stepper.scale(batch.frames[:, 1]), stepper.on_device(weights)
-        ).mean()
-
     def _validate(self) -> None:
-        losses = self.validation.run(self.stepper, self.precision, self.world, self.watch)
-        step = self.position.step
+        losses = self.validation.run(self.average.stepper, self.precision, self.world, self.watch)
+        # A model is judged on what it is trained for.
+        step, loss = (
+            self.position.step,
+            losses["rollout_loss" if self.validation.judges_rollouts else "loss"],
+        )
 
         def keep_if_best() -> None:
-            best = losses["loss"] < self.folder.best_loss()
+            best = loss < self.folder.best_loss()
             if best:
-                notes = {"step": step, "validation_loss": losses["loss"]}
-                checkpoint.save(self.folder.model, self.stepper, notes)
+                notes = {"step": step, "validation_loss": loss}
+                checkpoint.save(self.folder.model, self.average.stepper, notes)
             # Last, since this row is what marks a run at its limit as finished.
             self._record("validation", self.folder.validations, losses)
             log.info(
@@ -264,6 +282,7 @@ class _Run:
 
     def _save_state(self) -> None:
         tensors, self.position.loss_scale = self.engine.state()
+        tensors |= self.average.state()
         self.world.once(lambda: self.folder.save_state(self.stepper, self.position, tensors))
 
     def _record(self, group: str, table: Table, values: dict[str, float]) -> None:

@@ -23,6 +23,11 @@ class Schedule:
         )
         return min(max(shares), 1.0)
 
+    def horizon(self, step: int, seconds: float) -> int:
+        """The time steps in each sample. Each of the curriculum's has an equal share of the run."""
+        horizons = self.settings.horizons
+        return horizons[min(int(self.fraction(step, seconds) * len(horizons)), len(horizons) - 1)]
+
     def learning_rate(self, step: int, seconds: float) -> float:
         """For the step after `step` finished ones: a linear warm-up, and cosines with restarts."""
         settings = self.settings

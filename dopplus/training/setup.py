@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 
 from dopplus.config import Config
+from dopplus.config.schema import Model, Training
 from dopplus.core import sun
-from dopplus.core.channels import STATIC_CHANNELS, SUN_CHANNEL
+from dopplus.core.channels import SUN_CHANNEL
 from dopplus.core.errors import InputError
+from dopplus.core.files import model_file
 from dopplus.core.grid import Grid
 from dopplus.core.times import EPOCH, Times, minutes, nearest_hour
 from dopplus.data.archive import open_part, part_settings
-from dopplus.data.samples import sequence_starts, window_shape, within
+from dopplus.data.samples import sequence_starts, within
 from dopplus.data.store import Store
-from dopplus.model.architecture import LATER_KERNELS, Architecture
 from dopplus.model.card import Conventions, ModelCard
-from dopplus.model.network import WXFormer
-from dopplus.model.stepper import Stepper
+from dopplus.model.stepper import Stepper, new_network
+from dopplus.training.finetuning import continued_from
+from dopplus.training.sizes import architecture, dynamics
 
 # A run may go on with other values of these: they set how long and where it runs.
 _MAY_CHANGE = {
@@ -52,6 +53,11 @@ class TrainingData:
                     f"two {minutes(config.model.timestep)} min apart"
                     f"{' with guidance' if config.guidance else ''}: has 'dopplus prepare' run?"
                 )
+        horizon = max(config.for_training()[0].horizons)
+        if not data.starts(config, "train", horizon).size:
+            raise InputError(
+                f"periods.train has no unbroken run of {horizon} steps (training.horizons)"
+            )
         return data
 
     def starts(self, config: Config, period: str, steps: int = 1) -> Times:
@@ -84,27 +90,13 @@ def recipe(config: Config) -> dict[str, Any]:
     }
 
 
-def architecture(config: Config) -> Architecture:
-    model, crop = config.model, config.for_training()[0].crop
-    guidance = len(config.guidance.channels) if config.guidance else 0
-    try:
-        sizes = Architecture(
-            observed_channels=len(config.observations.channels),
-            guidance_channels=guidance + (len(STATIC_CHANNELS) if config.terrain else 0) + 1,
-            widths=model.widths,
-            depths=model.depths,
-            head_size=model.head_size,
-            short_windows=(model.short_window,) * 4,
-            long_windows=model.long_windows,
-            kernels=(model.first_kernels, *[LATER_KERNELS] * 3),
-            spectral_norm=model.spectral_norm,
-            predict_change=model.predict == "change",
-        )
-    except ValidationError as error:
-        raise InputError(
-            f"model: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
-        ) from None
-    return sizes.fitted_to([window_shape(config.grid, None), window_shape(config.grid, crop)])
+def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored recipe, with defaults for the settings that did not exist when it was made."""
+    defaults = {
+        "model": Model().model_dump(mode="json", exclude={"name"}),
+        "training": Training(max_steps=1).model_dump(mode="json", exclude=_MAY_CHANGE),
+    }
+    return stored | {key: defaults[key] | stored[key] for key in defaults.keys() & stored.keys()}
 
 
 def _sun_moments(grid: Grid, hours: Times) -> tuple[float, float]:
@@ -130,6 +122,7 @@ def new_stepper(config: Config, data: TrainingData) -> Stepper:
         grid=config.grid,
         timestep=config.model.timestep,
         architecture=architecture(config),
+        dynamics=dynamics(config),
         observed=data.observations.channels,
         guidance=data.guidance.channels if data.guidance else (),
         statics=data.statics.channels if data.statics else (),
@@ -138,8 +131,12 @@ def new_stepper(config: Config, data: TrainingData) -> Stepper:
             name: (mean, std if std > 1e-6 * abs(mean) else abs(mean) or 1.0)
             for name, (mean, std) in moments.items()
         },
-        conventions=Conventions(calibration=config.observations.calibrated_as),
+        conventions=Conventions(
+            calibration=config.observations.calibrated_as, guidance_blur=config.model.guidance_blur
+        ),
         recipe=recipe(config) | {"data": data.digest(config)},
     )
     torch.manual_seed(config.for_training()[0].seed)
-    return Stepper(card, WXFormer(card.architecture), torch.from_numpy(statics))
+    if source := config.for_training()[0].from_checkpoint:
+        return continued_from(model_file(source), card, torch.from_numpy(statics))
+    return Stepper(card, new_network(card), torch.from_numpy(statics))

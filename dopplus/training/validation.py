@@ -8,7 +8,7 @@ import numpy as np
 from dopplus.config import Config
 from dopplus.core.errors import RunError
 from dopplus.core.times import Time, Times
-from dopplus.model.losses import weighted_mse
+from dopplus.model.losses import objective
 from dopplus.model.stepper import GuidanceFeed, Stepper
 from dopplus.parallel import World
 from dopplus.training.setup import TrainingData
@@ -28,11 +28,13 @@ class Validation:
 
     def __init__(self, config: Config, data: TrainingData, feed: GuidanceFeed | None) -> None:
         settings = config.for_training()[0]
-        self.observations, self.feed, self.steps = data.observations, feed, settings.rollout_steps
+        self.settings, self.observations, self.feed = settings, data.observations, feed
+        self.steps = settings.rollout_steps
         self.single = spread(data.starts(config, "validation"), settings.validation_samples)
         self.rolled = spread(
             data.starts(config, "validation", self.steps), settings.rollout_samples
         )
+        self.judges_rollouts = max(settings.horizons) > 1 and self.rolled.size > 0
 
     def run(
         self, stepper: Stepper, precision: str, world: World, watch: StopWatch
@@ -60,12 +62,12 @@ class Validation:
     def _loss(self, stepper: Stepper, start: Time, steps: int) -> float:
         card = stepper.card
         weights = stepper.on_device(card.grid.area_weights[None])
-        frames, total = self.observations.read(start)[None], 0.0
-        states = stepper.rollout(frames, np.array([start]), steps, self.feed)
+        frames, total = self.observations.read_all(card.clock.past(start))[None], 0.0
+        states = stepper.rollout(frames, np.array([start]), steps, self.feed, self.settings.members)
         try:
             for step, state in enumerate(states, 1):
                 truth = stepper.on_device(self.observations.read(start + step * card.timestep))
-                total += weighted_mse(state, stepper.scale(truth)[None], weights).item()
+                total += objective(self.settings, state, stepper.scale(truth)[None], weights).item()
         except RunError:  # An early model may diverge in a rollout, and still go on to learn.
             return np.inf
         return total / steps

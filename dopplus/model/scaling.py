@@ -1,0 +1,40 @@
+"""Between physical units and the network's."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dopplus.core.channels import channel
+from dopplus.model.card import ModelCard
+
+
+class Scaler(nn.Module):
+    """Standardises (..., channel, lat, lon), after a logarithm where a channel is log-normal."""
+
+    mean: Tensor
+    std: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, names: Sequence[str], card: ModelCard) -> None:
+        super().__init__()
+        self.floor = card.conventions.log_floor
+        self.logarithmic = [i for i, n in enumerate(names) if self.floor and channel(n).log_normal]
+        table = [(*card.statistics[name], *channel(name).bounds) for name in names]
+        columns = torch.tensor(table).view(-1, 4, 1, 1).unbind(1)
+        for name, column in zip(("mean", "std", "low", "high"), columns, strict=True):
+            self.register_buffer(name, column.clone(), persistent=False)
+
+    def forward(self, physical: Tensor) -> Tensor:
+        if self.logarithmic:
+            physical = physical.clone()
+        for i in self.logarithmic:
+            physical[..., i, :, :].clamp_(min=self.floor).log_()
+        return (physical - self.mean).div_(self.std)
+
+    def inverse(self, scaled: Tensor) -> Tensor:
+        physical = torch.addcmul(self.mean, scaled, self.std)
+        for i in self.logarithmic:
+            physical[..., i, :, :].exp_()
+        return physical.clamp_(self.low, self.high)
