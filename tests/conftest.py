@@ -8,7 +8,7 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from dopplus import run
+from dopplus import infer, run, train
 from dopplus.config import load_config
 from dopplus.generated import write_world
 from dopplus.parallel import World
@@ -141,3 +141,23 @@ def own_raw(tiny_yaml, tmp_path):
         f"observations.path={tmp_path}/raw/abi",
         f"guidance.path={tmp_path}/raw/era5",
     ]
+
+
+ENSEMBLE = [
+    "model={name: ensemble, backbone: unet, widths: [24, 24, 8, 8], history: 3, predict: flow}",
+    "model={noise: true, sun_angles: true}",
+    "training={horizons: [1, 4], loss: crps, members: 2, gradient_weight: 0.3}",
+    "training={gaps: 0.5, crop: 32}",
+    "training={optimizer: muon, average_steps: 3, rollout_samples: 2, validation_samples: 2}",
+    "forecast.members=3",
+]
+
+
+@pytest.fixture(scope="session")
+def ensemble(tiny_yaml, finished, tmp_path_factory):
+    """A barely trained ensemble of the tiny world, with its forecasts. Tests must not change it."""
+    places = [f"workdir={tmp_path_factory.mktemp('ensemble')}", f"archive={finished.archive_dir}"]
+    config = load_config(tiny_yaml, [*places, *ENSEMBLE])
+    train.execute(config, World())
+    infer.execute(config, World())
+    return config

@@ -27,6 +27,8 @@ _SHIPPED = {
     "prepare": (("prepare",), "dop_plus"),
     "train_dop_plus": (("train",), "dop_plus"),
     "train_dop": (("train",), "dop"),
+    "train_ensemble": (("train",), "dop_plus_ensemble"),
+    "campaign_ensemble": (("infer",), "dop_plus_ensemble"),
     "campaign": (("infer",), "campaign"),
     "score": (("score", "report"), "dop_plus"),
     "sweep": (("sweep",), "ablations/all"),

@@ -57,7 +57,7 @@ def test_a_rollout_equals_training_steps_whose_guidance_and_sun_advance(finished
     frame[:, :5] = np.nan
     state = stepper.scale(torch.from_numpy(frame))[None].nan_to_num(0)
     for step, found in enumerate(
-        stepper.for_inference("fp32").rollout(frame[None], np.array([START]), 7, feed)
+        stepper.for_inference("fp32").rollout(frame[None, None], np.array([START]), 7, feed)
     ):
         time = START + step * 20 * MINUTE
         hour = nearest_hour(time)
@@ -65,7 +65,7 @@ def test_a_rollout_equals_training_steps_whose_guidance_and_sun_advance(finished
         forcing = stepper.forcing(np.array([hour]), guidance, feed, WHOLE, (64, 64))
         offset = torch.tensor([[0.0, -1200.0, 1200.0][step % 3]])
         state = stepper.network(state, forcing, offset)
-        torch.testing.assert_close(found, state, atol=1e-4, rtol=0)
+        torch.testing.assert_close(found[:, 0], state, atol=1e-4, rtol=0)
     assert hour == START + 2 * HOUR
 
 
@@ -83,7 +83,7 @@ def test_a_forecast_that_is_not_finite_is_an_error(finished, stepper, feed):
     stepper.network.head[1].bias.data[0] = torch.inf
     frame = open_part(finished, "observations").read(START)
     with pytest.raises(RunError, match="not finite"):
-        list(stepper.for_inference("fp32").rollout(frame[None], np.array([START]), 1, feed))
+        list(stepper.for_inference("fp32").rollout(frame[None, None], np.array([START]), 1, feed))
 
 
 def test_a_model_without_the_description_of_an_input_is_refused(finished, tmp_path):

@@ -50,9 +50,9 @@ def test_validation_is_the_weighted_error_of_real_forecasts(finished):
     for start in frames.time.sel(time=slice(*finished.periods.validation)).values[:-1]:
         frame = frames.sel(time=start).to_dataarray().values
         feed = model._feed(guidance, guidance.time.values.astype("M8[s]"))
-        (state,) = stepper.rollout(frame[None], np.array([start], "M8[s]"), 1, feed)
+        (state,) = stepper.rollout(frame[None, None], np.array([start], "M8[s]"), 1, feed)
         truth = frames.sel(time=start + model.card.timestep).to_dataarray().values
-        squares = (state[0].cpu() - stepper.scale(stepper.on_device(truth)).cpu()).numpy() ** 2
+        squares = (state[0, 0].cpu() - stepper.scale(stepper.on_device(truth)).cpu()).numpy() ** 2
         losses.append(np.average(squares.mean((0, 2)), weights=np.cos(np.radians(frames.lat))))
     assert header.notes["validation_loss"] == pytest.approx(np.mean(losses), rel=1e-5)
 

@@ -1,0 +1,29 @@
+# A sharp ensemble on the paper's data: the light backbone, trained over several steps under CRPS.
+# Its recipe is caribbean_ensemble.yaml's, scaled up. It has not been trained to the end.
+extends: dop_plus.yaml
+model:
+  name: ensemble
+  backbone: unet
+  widths: [64, 96, 160, 192]
+  depths: [1, 1, 2, 2]
+  history: 3
+  predict: flow
+  noise: true
+  sun_angles: true
+training:
+  epochs: 12
+  batch_size: 32
+  crop: 512
+  horizons: [1, 3, 6, 18]
+  loss: crps
+  members: 2
+  gradient_weight: 0.3
+  gaps: 0.15
+  optimizer: muon
+  weight_decay: 0.05
+  average_steps: 1000
+  cycles: 1
+  validations: 24
+  rollout_steps: 18
+  rollout_samples: 64
+forecast: {members: 8, leads: 30min}
