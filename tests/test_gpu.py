@@ -8,6 +8,7 @@ import xarray as xr
 
 from dopplus.forecast.campaign import run_campaign
 from dopplus.parallel import World
+from tests.conftest import ENSEMBLE
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -59,3 +60,18 @@ def test_forecasts_follow_the_cpu(finished, on_archive, precision, kelvins):
         for run in (config, finished)
     )
     np.testing.assert_allclose(found, expected, rtol=0, atol=kelvins)
+
+
+def test_an_ensemble_trains_and_forecasts_as_on_the_cpu(launch, tiny_yaml, ensemble, on_archive):
+    config = on_archive(*ENSEMBLE, f"forecast={{device: cuda, checkpoint: {ensemble.model_dir}}}")
+    places = [f"workdir={config.workdir}", f"archive={config.archive}", "training.device=cuda"]
+    result = launch("-m", "dopplus.train", tiny_yaml, *ENSEMBLE, *places)
+    assert result.returncode == 0, result.stderr
+    found, expected = (pd.read_csv(run.model_dir / "steps.csv").loss for run in (config, ensemble))
+    np.testing.assert_allclose(found, expected, rtol=0.02)
+    run_campaign(config, World())
+    found, expected = (
+        xr.load_dataset(run.forecasts_dir / "ensemble/20220702T0400.nc").C13
+        for run in (config, ensemble)
+    )
+    assert abs(found - expected).mean() < 0.02

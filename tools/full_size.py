@@ -1,10 +1,9 @@
-"""Run the full-size DOP+ through every stage on a generated full disk, and time each stage.
+"""Run a full-size model through every stage on a generated full disk, and time each stage.
 
 The model trains for a few steps only, so its forecasts show cost, not skill.
 """
 
 import argparse
-import resource
 import shutil
 import statistics
 import time
@@ -14,22 +13,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from timing import peak_gigabytes
 
 from dopplus import prepare, train
 from dopplus.config import Config, load_config
 from dopplus.core.files import shipped
 from dopplus.core.progress import log, start_logging
-from dopplus.core.times import MINUTE
-from dopplus.data.forecasts import forecast_path
-from dopplus.forecast.campaign import planned_outputs, write_batch
-from dopplus.forecast.inputs import Inputs
-from dopplus.forecast.model import LoadedModel
+from dopplus.core.times import MINUTE, Leads
+from dopplus.data.forecasts import forecast_path, open_forecast
+from dopplus.forecast.campaign import Plan, write_batch
 from dopplus.generated import write_world
+from dopplus.model import checkpoint
+from dopplus.model.stepper import GuidanceFeed
 from dopplus.parallel import World, current_world
 from dopplus.training.folder import RunFolder
+from dopplus.training.setup import TrainingData, new_stepper
 
 
-def configure(folder: Path, overrides: list[str]) -> Config:
+def configure(folder: Path, overrides: list[str], name: str = "dop_plus") -> Config:
     on_gpu = torch.cuda.is_available()
     settings = [
         f"workdir={folder}",
@@ -41,19 +42,19 @@ def configure(folder: Path, overrides: list[str]) -> Config:
         "periods={train: [2022-07-01T17:00, 2022-07-01T17:10], "
         "validation: [2022-07-01T17:20, 2022-07-01T17:30]}",
         f"forecast={{start: 2022-07-01T17:30, end: null, length: {'12h' if on_gpu else '2h'}}}",
-        "training={epochs: null, validations: 1, cycles: 1, learning_rate: 1e-4}",
+        "training={epochs: null, validations: 1, cycles: 1, horizons: [1], learning_rate: 1e-4}",
         "training={max_steps: 24, batch_size: 4}"
         if on_gpu
         else "training={max_steps: 2, batch_size: 1}",
     ]
-    return load_config(shipped("yaml/dop_plus.yaml"), settings + overrides)
+    return load_config(shipped(f"yaml/{name}.yaml"), settings + overrides)
 
 
 @contextmanager
 def timed(title: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_gigabytes()
     log.info(
         "== %s: %.2f s (process peak so far %.1f GB)", title, time.perf_counter() - began, peak
     )
@@ -75,29 +76,53 @@ def time_training(config: Config, world: World) -> None:
     log.info("== training: %.2f samples/s, %.0f%% waiting for data", rate, 100 * waiting)
 
 
+def save_untrained(config: Config, world: World) -> None:
+    """Random weights cost what trained ones do."""
+    checkpoint.save(config.forecast_model, new_stepper(config, TrainingData.open(config)), {})
+
+
 def time_forecast(config: Config, world: World) -> None:
-    settings = config.forecast
+    settings, plan = config.forecast, Plan(config, world)
     with timed("load the model"):
-        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
-    inputs = Inputs(config, guided=True, clock=model.card.clock)
+        model = plan.load(world)
     path = forecast_path(config.forecasts_dir / config.model.name, settings.start)
     steps = settings.length // model.card.timestep
+
+    def forecast() -> float:
+        began = time.process_time()
+        write_batch(model, plan.inputs, plan.outputs, settings.starts, {settings.start: (path, "")})
+        return time.process_time() - began
+
+    what = f"{settings.members} x {steps} steps in {model.precision}, file written"
     for attempt in ("first", "warm", "warm") if model.device.type == "cuda" else ("first",):
-        with timed(f"{attempt} forecast of {steps} steps in {model.precision}, file written"):
-            write_batch(
-                model,
-                inputs,
-                planned_outputs(config),
-                settings.starts,
-                {settings.start: (path, "")},
-            )
+        with timed(f"{attempt} forecast of {what}"):
+            whole = forecast()
     log.info("== forecast file: %.0f MB", path.stat().st_size / 1e6)
+
+    # Reading, packing and writing alone: the network gives way to a replay of its last fields.
+    with open_forecast(path) as stored:
+        last = (
+            stored.isel(forecast_period=-1).to_dataarray().transpose(..., "variable", "lat", "lon")
+        )
+        fields = model.stepper.on_device(last.values).reshape(1, -1, *last.shape[-3:])
+
+    def replay(_: object, __: object, leads: Leads, feed: GuidanceFeed, *___: object) -> Iterator:
+        for hour in plan.inputs.hours(settings.start) if feed else ():
+            feed.read(hour)
+        return (fields for _ in leads)
+
+    model.rollout = replay
+    files = forecast()
+    log.info(
+        "== reading and writing: %.2f of %.1f CPU s (%.1f%%)", files, whole, 100 * files / whole
+    )
 
 
 STAGES = {
     "generate": generate,
     "prepare": prepare.execute,
     "train": time_training,
+    "untrained": save_untrained,
     "infer": time_forecast,
 }
 
@@ -106,11 +131,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a scratch folder with 5 GB free")
     parser.add_argument("overrides", nargs="*", metavar="key.path=value")
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument(
+        "--stages", nargs="+", choices=STAGES, default=["generate", "prepare", "train", "infer"]
+    )
+    parser.add_argument("--config", default="dop_plus", help="or dop_plus_ensemble")
     options = parser.parse_args()
     world = current_world()
     start_logging(world.rank)
-    config = configure(options.folder, options.overrides)
+    config = configure(options.folder, options.overrides, options.config)
     for stage in options.stages:
         with timed(stage):
             STAGES[stage](config, world)

@@ -1,6 +1,7 @@
 """On a machine with a GPU: check results against the CPU's, then measure at full size.
 
-It needs pytest, hypothesis and miles-credit beside dopplus, and takes a few minutes.
+The targets on an H100 are a warm 12 h forecast, with its file, in 4 s, and twice the peer's speed
+in a training step. It needs pytest, hypothesis and miles-credit beside dopplus.
 """
 
 import os
@@ -40,12 +41,13 @@ def main() -> None:
                 "tools/benchmark_network.py",
                 "--precisions",
                 "bf16",
-                "--work",
+                "--parts",
                 "forecasting",
                 "training",
             ),
             passes(*torchrun, f"--nproc-per-node={ranks}", *full_size, "generate", "prepare"),
             passes(*full_size, "train", "infer"),
+            passes(*full_size, "train", "infer", "--config", "dop_plus_ensemble"),
         ]
     sys.exit(0 if all(results) else "the GPU check failed")
 

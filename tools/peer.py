@@ -11,14 +11,12 @@ from dopplus.model import Architecture
 from dopplus.model.architecture import STRIDES
 
 
-def crossformer(
-    sizes: Architecture, shape: tuple[int, int]
-) -> tuple[torch.nn.Module, tuple[int, ...]]:
-    """The peer with the same encoder and up blocks, and the shape of one input sample."""
+def crossformer(sizes: Architecture, shape: tuple[int, int]) -> torch.nn.Module:
+    """The peer with the same encoder and up blocks. It takes (batch, channel, 1, row, column)."""
     # Post-processing is off, and importing it would need the rest of CREDIT's dependencies.
     sys.modules["credit.postblock.gen1"] = MagicMock()
     rows, columns = (round_up(size, sizes.tile) for size in shape)
-    network = import_module("credit.models.wxformer.crossformer").CrossFormer(
+    return import_module("credit.models.wxformer.crossformer").CrossFormer(
         image_height=rows,
         image_width=columns,
         frames=1,
@@ -35,4 +33,3 @@ def crossformer(
         cross_embed_strides=STRIDES,
         interp=False,
     )
-    return network, (sizes.observed_channels + sizes.guidance_channels, 1, rows, columns)

@@ -1,12 +1,14 @@
 """CrossFormer's short- and long-distance attention layers."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dopplus.model.layers import Dense, LayerNorm
 
-CPU_SLICE_TOKENS = 2048
+CPU_SLICE_TOKENS, CPU_SLICE_SCORES = 2048, 2**20
 
 
 class PositionBias(nn.Module):
@@ -44,12 +46,44 @@ class PositionBias(nn.Module):
         self.mlp = nn.Sequential()
 
 
+class _BiasedAttention(torch.autograd.Function):
+    """The CPU's fused kernel, with the gradient for the bias that it lacks.
+
+    The scores are computed again a few windows at a time, so they stay in the cache.
+    """
+
+    @staticmethod
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        output = F.scaled_dot_product_attention(query, key, value, bias.detach()[None, None])
+        context.save_for_backward(query, key, value, bias, output)
+        return output
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        query, key, value, bias, output = context.saved_tensors
+        scale, windows = (
+            query.shape[-1] ** -0.5,
+            max(1, CPU_SLICE_SCORES // (query.shape[1] * bias.numel())),
+        )
+        results, to_bias = query.new_empty(3, *query.shape), torch.zeros(bias.shape)
+        parts = (x.split(windows) for x in (query, key, value, output, gradients[0], *results))
+        for part in zip(*parts, strict=True):
+            q, k, v, out, incoming, to_q, to_k, to_v = (x.flatten(0, 1) for x in part)
+            weights = torch.baddbmm(bias, q, k.mT, alpha=scale).softmax(-1)
+            shared = (incoming.float() * out).sum(-1, keepdim=True).to(q.dtype)
+            to_scores = torch.bmm(incoming, v.mT).sub_(shared).mul_(weights)
+            torch.bmm(weights.mT, incoming, out=to_v)
+            torch.bmm(to_scores, k, out=to_q)
+            torch.bmm(to_scores.mT, q, out=to_k)
+            to_bias += to_scores.sum(0)
+        results[:2] *= scale
+        return *results, to_bias.to(bias.dtype)
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """Attention on (window, head, token, feature), with one (token, token) bias for all."""
     if query.is_cpu and bias.requires_grad:
-        # The CPU's fused kernel has no gradient for the bias, and torch's fallback goes to fp32.
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT + bias
-        return scores.softmax(dim=-1) @ value
+        return _BiasedAttention.apply(query, key, value, bias)
     return F.scaled_dot_product_attention(query, key, value, attn_mask=bias[None, None])
 
 

@@ -100,6 +100,11 @@ def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0
 ) -> Tensor:
     weight = weight.contiguous(memory_format=torch.channels_last)
+    if x.is_cpu and weight.requires_grad and x[..., 0].numel() <= len(weight) * stride**2 // 2:
+        # With few cells, oneDNN's gradient spends its time reordering the large weight.
+        patches, kernel = F.pad(x, (0, 0) + (padding,) * 4), weight.shape[-1]
+        patches = patches.unfold(1, kernel, stride).unfold(2, kernel, stride).movedim(3, -1)
+        return F.linear(patches.flatten(3), weight.movedim(1, -1).flatten(1), bias)
     with _without_tf32() if x.is_cuda and x.dtype == torch.float32 else nullcontext():
         return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1)
 
@@ -179,4 +184,8 @@ class GroupNorm(Affine):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
-        return F.group_norm(x.permute(0, 3, 1, 2), self.groups, weight, bias).permute(0, 2, 3, 1)
+        x = x.permute(0, 3, 1, 2)
+        if x.is_cpu and x.requires_grad:  # Its channels-last gradient costs more than two copies.
+            x = F.group_norm(x.contiguous(), self.groups, weight, bias)
+            return x.permute(0, 2, 3, 1).contiguous()
+        return F.group_norm(x, self.groups, weight, bias).permute(0, 2, 3, 1)

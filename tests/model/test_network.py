@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
+from dopplus.config.schema import Training
 from dopplus.core.errors import InputError
-from dopplus.model import Architecture, WXFormer, from_credit
+from dopplus.model import Architecture, WXFormer, attention, from_credit
 from dopplus.model.layers import Conv
-from dopplus.model.losses import weighted_mse
+from dopplus.model.losses import objective
 
 SMALL = Architecture(
     observed_channels=2,
@@ -151,7 +152,9 @@ def test_spectral_norm_moves_only_when_asked_and_converges_to_the_singular_value
 def test_the_loss_weights_by_latitude_and_leaves_missing_truth_out():
     prediction = torch.zeros(2, 1, 2, 2, requires_grad=True)
     truth = torch.tensor([[[[1.0, torch.nan], [2.0, 2.0]]], [[[torch.nan] * 2] * 2]])
-    losses = weighted_mse(prediction, truth, torch.tensor([[1.0, 0.5]]))
+    losses = objective(
+        Training(max_steps=1), prediction[:, None], truth, torch.tensor([[1.0, 0.5]])
+    )
     assert losses.tolist() == [(1 + 0.5 * 4 * 2) / 2, 0]
     losses.sum().backward()
     assert torch.equal(prediction.grad != 0, truth.isfinite())
@@ -171,3 +174,26 @@ def test_the_gradient_of_spectral_norm_equals_torchs_own():
     ours(image).sin().sum().backward()
     theirs(image.permute(0, 3, 1, 2)).sin().sum().backward()
     torch.testing.assert_close(ours.weight.grad, theirs.weight_orig.grad, rtol=1e-4, atol=1e-4)
+
+
+def gradients(output, *inputs):
+    return [output, *torch.autograd.grad(output.sin().sum(), inputs)]
+
+
+def test_the_gradient_of_attention_in_slices_equals_its_definition(monkeypatch):
+    monkeypatch.setattr(attention, "CPU_SLICE_SCORES", 2 * 3 * 16**2)
+    query, key, value = torch.randn(3, 5, 16, 3, 8, requires_grad=True).transpose(2, 3)
+    inputs = query, key, value, torch.randn(16, 16, requires_grad=True)
+    defined = (query @ key.mT / 8**0.5 + inputs[3]).softmax(-1) @ value
+    found = gradients(attention.attend(*inputs), *inputs)
+    torch.testing.assert_close(found, gradients(defined, *inputs), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (4, 2), (2, 2)])
+def test_a_wide_convolution_of_few_cells_equals_torchs(kernel, stride):
+    layer, image = Conv(5, 64, False, kernel, stride), torch.randn(1, 4, 6, 5, requires_grad=True)
+    theirs = torch.conv2d(image.movedim(3, 1), layer.weight, layer.bias, stride, layer.padding)
+    found, expected = (
+        gradients(y, image, layer.weight) for y in (layer(image), theirs.movedim(1, 3))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

@@ -1,0 +1,63 @@
+"""Write pysteps' STEPS ensemble for a config's starts, as the model `steps` that `score` finds."""
+
+import argparse
+import contextlib
+import io
+import time
+
+import numpy as np
+from pysteps import motion, nowcasts
+
+from dopplus.config import load_config
+from dopplus.core.channels import window_channel
+from dopplus.core.gaps import nearest_known
+from dopplus.core.grid import KM_PER_DEGREE
+from dopplus.core.times import Clock, leads, minutes
+from dopplus.data.archive import open_part
+from dopplus.data.dataset import channel_attributes
+from dopplus.data.forecasts import empty_forecast, field_dimensions, forecast_path
+
+# STEPS expects rain: large where there is weather. No cloud top is as warm as this.
+WARMEST = 340.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config")
+    parser.add_argument("overrides", nargs="*", metavar="key.path=value")
+    parser.add_argument("--name", default="steps")
+    parser.add_argument("--motion", default="lucaskanade", help="a motion method of pysteps")
+    parser.add_argument("--steady", action="store_true", help="do not perturb the motion")
+    options = parser.parse_args()
+    config = load_config(options.config, options.overrides)
+    settings, archive, step = config.forecast, open_part(config, "observations"), config.model.timestep
+    name, lead_times = window_channel(archive.channels), leads(settings.length, step)
+    (config.forecasts_dir / options.name).mkdir(parents=True, exist_ok=True)
+    began = time.process_time()
+    for start in settings.starts:
+        frames = archive.read_all(Clock(step, history=3).past(start), [name])[:, 0]
+        cold = np.array([WARMEST - f[nearest_known(np.isfinite(f))] for f in frames], float)
+        with contextlib.redirect_stdout(io.StringIO()):
+            members = nowcasts.get_method("steps")(
+                cold,
+                motion.get_method(options.motion)(cold),
+                lead_times.size,
+                settings.members,
+                precip_thr=0.0,
+                kmperpixel=config.grid.step * KM_PER_DEGREE,
+                timestep=minutes(step),
+                mask_method=None,
+                vel_pert_method=None if options.steady else "bps",
+                extrap_kwargs={"map_coordinates_mode": "nearest"},
+                domain="spectral",
+                seed=settings.seed,
+            )
+        forecast = empty_forecast(config.grid, start, lead_times, {}, settings.members)
+        kelvins = np.float32(WARMEST - members)
+        forecast[name] = field_dimensions(forecast), kelvins, channel_attributes(name)
+        forecast.to_netcdf(forecast_path(config.forecasts_dir / options.name, start))
+    print(f"{(time.process_time() - began) / settings.starts.size:.1f} CPU s a forecast")
+
+
+if __name__ == "__main__":
+    main()
