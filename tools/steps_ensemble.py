@@ -25,14 +25,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config")
     parser.add_argument("overrides", nargs="*", metavar="key.path=value")
-    parser.add_argument("--name", default="steps")
-    parser.add_argument("--motion", default="lucaskanade", help="a motion method of pysteps")
-    parser.add_argument("--steady", action="store_true", help="do not perturb the motion")
     options = parser.parse_args()
     config = load_config(options.config, options.overrides)
     settings, archive, step = config.forecast, open_part(config, "observations"), config.model.timestep
     name, lead_times = window_channel(archive.channels), leads(settings.length, step)
-    (config.forecasts_dir / options.name).mkdir(parents=True, exist_ok=True)
+    (config.forecasts_dir / "steps").mkdir(parents=True, exist_ok=True)
     began = time.process_time()
     for start in settings.starts:
         frames = archive.read_all(Clock(step, history=3).past(start), [name])[:, 0]
@@ -40,14 +37,13 @@ def main() -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             members = nowcasts.get_method("steps")(
                 cold,
-                motion.get_method(options.motion)(cold),
+                motion.get_method("lucaskanade")(cold),
                 lead_times.size,
                 settings.members,
                 precip_thr=0.0,
                 kmperpixel=config.grid.step * KM_PER_DEGREE,
                 timestep=minutes(step),
                 mask_method=None,
-                vel_pert_method=None if options.steady else "bps",
                 extrap_kwargs={"map_coordinates_mode": "nearest"},
                 domain="spectral",
                 seed=settings.seed,
@@ -55,7 +51,7 @@ def main() -> None:
         forecast = empty_forecast(config.grid, start, lead_times, {}, settings.members)
         kelvins = np.float32(WARMEST - members)
         forecast[name] = field_dimensions(forecast), kelvins, channel_attributes(name)
-        forecast.to_netcdf(forecast_path(config.forecasts_dir / options.name, start))
+        forecast.to_netcdf(forecast_path(config.forecasts_dir / "steps", start))
     print(f"{(time.process_time() - began) / settings.starts.size:.1f} CPU s a forecast")
 
 
