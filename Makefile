@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/dopplus demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/test-tools
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "all of the above, skipping what is done",
     "submit": "render the stages as PBS or Slurm jobs, and submit them as a chain",
     "sweep": "train and compare the config's sweep of models, as a job array or here",
+    "live": "watch for new scans, and forecast from each",
     "doctor": "check this machine or allocation",
     "demo": "generate a small world, and run DOP+ and DOP on it",
     "import-credit": "convert a model that was trained with NCAR's CREDIT",
@@ -56,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
             stages = ("prepare", "train", "infer", "score", "report")
             command.add_argument("--from", dest="first", choices=stages, default=stages[0])
             command.add_argument("--to", dest="last", choices=stages, default=stages[-1])
+        if name == "live":
+            command.add_argument("--once", action="store_true", help="poll once, as for cron")
         if name == "sweep":
             command.add_argument("--member", type=int, help="train and infer one, counted from 0")
         command.add_argument(

@@ -9,13 +9,12 @@ from dopplus.data.archive import PARTS, Part, part_folder
 from dopplus.data.needs import Needs
 from dopplus.data.store import Store
 from dopplus.download import jobs
+from dopplus.download.cycles import cycle_jobs
 from dopplus.download.era5 import guidance_jobs
 from dopplus.download.observations import observation_jobs
 from dopplus.download.terrain import terrain_jobs
 from dopplus.forecast.clock import forecast_clock
 from dopplus.parallel import World
-
-_PLANNERS = {"observations": observation_jobs, "guidance": guidance_jobs, "statics": terrain_jobs}
 
 
 def execute(config: Config, world: World, only: Part | None = None, dry_run: bool = False) -> None:
@@ -24,7 +23,9 @@ def execute(config: Config, world: World, only: Part | None = None, dry_run: boo
 
 def _fetch(config: Config, parts: list[Part], dry_run: bool) -> None:
     needs = Needs(config, forecast_clock(config))
-    planned = {part: _PLANNERS[part](needs) for part in parts}
+    guidance = cycle_jobs if config.guidance and config.guidance.has_cycles else guidance_jobs
+    planners = {"observations": observation_jobs, "guidance": guidance, "statics": terrain_jobs}
+    planned = {part: planners[part](needs) for part in parts}
     for part, wanted in planned.items():
         damaged = _damaged(config, part)
         due = [job for job in wanted if not job.is_done(damaged)]

@@ -7,7 +7,9 @@ from dopplus.config import Config, sweep_members
 from dopplus.core.progress import log
 from dopplus.data.archive import PARTS, Part
 from dopplus.data.inventory import Inventory
+from dopplus.data.needs import Needs
 from dopplus.forecast.clock import forecast_clock
+from dopplus.ingest.cycles import ingest_cycles
 from dopplus.ingest.plan import PartPlan, plan
 from dopplus.ingest.shards import ingest
 from dopplus.parallel import World
@@ -18,11 +20,16 @@ def execute(config: Config, world: World, only: Part | None = None) -> None:
     # The members of a sweep share the archive, but may need other hours of guidance.
     for member in sweep_members(config):
         plans = world.once(partial(plan, member, forecast_clock(member), parts))
-        carry_out(member, plans, world)
+        carry_out(member, plans, world, "guidance" in parts)
 
 
-def carry_out(config: Config, plans: dict[Part, PartPlan], world: World) -> None:
+def carry_out(
+    config: Config, plans: dict[Part, PartPlan], world: World, cycles: bool = True
+) -> None:
     ingest(config, plans, world)
+    forecast, guidance = config.forecast, config.guidance
+    if cycles and guidance and guidance.has_cycles and forecast and forecast.starts.size:
+        ingest_cycles(Needs(config, forecast_clock(config)), world)
     for line in world.once(lambda: Inventory.of(config).lines()):
         log.info("%s", line)
 

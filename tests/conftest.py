@@ -13,6 +13,7 @@ from dopplus.config import load_config
 from dopplus.generated import write_world
 from dopplus.parallel import World
 
+pytest_plugins = ["tests.servers"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -161,3 +162,11 @@ def ensemble(tiny_yaml, finished, tmp_path_factory):
     train.execute(config, World())
     infer.execute(config, World())
     return config
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each worker takes whole modules, and only one of them runs the demo."""
+    for item in items:
+        group = "demo" if "demo" in item.fixturenames else str(item.path)
+        item.add_marker(pytest.mark.xdist_group(group.rpartition("tests/")[2]))

@@ -21,7 +21,7 @@ from dopplus.core.files import shipped
 from dopplus.core.progress import log, start_logging
 from dopplus.core.times import MINUTE, Leads
 from dopplus.data.forecasts import forecast_path, open_forecast
-from dopplus.forecast.campaign import Plan, write_batch
+from dopplus.forecast.campaign import Plan, load_for, write_batch
 from dopplus.generated import write_world
 from dopplus.model import checkpoint
 from dopplus.model.stepper import GuidanceFeed
@@ -84,13 +84,13 @@ def save_untrained(config: Config, world: World) -> None:
 def time_forecast(config: Config, world: World) -> None:
     settings, plan = config.forecast, Plan(config, world)
     with timed("load the model"):
-        model = plan.load(world)
+        model = load_for(config, config.forecast_model, world)
     path = forecast_path(config.forecasts_dir / config.model.name, settings.start)
     steps = settings.length // model.card.timestep
 
     def forecast() -> float:
         began = time.process_time()
-        write_batch(model, plan.inputs, plan.outputs, settings.starts, {settings.start: (path, "")})
+        write_batch(model, plan.inputs, plan.outputs, settings.starts, {settings.start: (path, {})})
         return time.process_time() - began
 
     what = f"{settings.members} x {steps} steps in {model.precision}, file written"

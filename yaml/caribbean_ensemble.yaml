@@ -8,14 +8,17 @@ model:
   predict: flow
   noise: true
   sun_angles: true
+  bounded: true
 training:
   max_minutes: 60
   batch_size: 4
   micro_batch_size: 4
   crop: 96
   horizons: [1, 3, 6, 12]
+  lead_decay: 0.5
   loss: crps
   members: 2
+  crps_alpha: 0.99
   gradient_weight: 0.3
   gaps: 0.15
   optimizer: muon

@@ -10,6 +10,7 @@ from dopplus.config.values import (
     BucketOrLocation,
     BucketUrl,
     Distinct,
+    Duration,
     Location,
     Locations,
     Section,
@@ -17,9 +18,15 @@ from dopplus.config.values import (
 )
 from dopplus.core.channels import band_name
 from dopplus.core.errors import InputError
+from dopplus.core.providers import MODEL_LEVELS, PROVIDERS, Provider, published_by
+from dopplus.core.times import Span, Time, Times
 
 # Not a bucket itself: it stands for NOAA's bucket of each satellite.
 NOAA_BUCKETS = "s3://noaa-goes"
+
+GFS_BUCKET, IFS_BUCKET = "s3://noaa-gfs-bdp-pds", "s3://ecmwf-forecasts"
+# The field that gives each variable's lowest model level, where a provider has it.
+NEAR_GROUND = {"U": "u10", "V": "v10", "T": "t2m", "Q": "q2m"}
 
 Calibration = Literal["default", "credit"]
 UpperAir = Literal["U", "V", "T", "Q"]
@@ -54,8 +61,9 @@ class Observations(Section):
 
 
 class Guidance(Section):
-    source: Literal["era5"]
+    source: Literal["era5", "gfs", "ifs"]
     path: Locations
+    delay: Duration | None = None
     upper_air: Annotated[tuple[UpperAir, ...], Distinct] = ("U", "V", "T", "Q")
     levels: Annotated[tuple[ModelLevel, ...], Distinct] = (
         *(70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137),
@@ -73,10 +81,39 @@ class Guidance(Section):
     def where(self) -> str:
         return " and ".join(map(str, self.path))
 
+    @property
+    def has_cycles(self) -> bool:
+        return self.source != "era5"
+
+    @property
+    def provider(self) -> Provider:
+        return PROVIDERS[self.source]
+
+    @property
+    def lag(self) -> Span:
+        return self.provider.delay if self.delay is None else self.delay
+
+    def published_by(self, time: Time) -> Times:
+        return published_by(time, self.lag)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """What a provider's file must hold, for the channels to be made."""
+        names = self.upper_air if self.levels else ()
+        aloft = [f"{name}{level}" for name in names for level in self.provider.hectopascals]
+        ground = ["SP"] * bool(names) + ["t2m"] * ("T" in names)
+        return tuple(dict.fromkeys([*aloft, *ground, *self.single_level]))
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.channels:
             raise ValueError("no variable is chosen; set guidance to null to go without")
+        if self.has_cycles and (unknown := set(self.levels) - MODEL_LEVELS.keys()):
+            raise ValueError(
+                f"from {self.source}, only the paper's levels are made, not {min(unknown)}"
+            )
+        if self.delay is not None and not self.has_cycles:
+            raise ValueError("delay is for gfs and ifs: ERA5 has no cycles")
         return self
 
 
@@ -90,6 +127,8 @@ class Fetch(Section):
     workers: int = Field(default=8, ge=1, le=64)
     attempts: int = Field(default=6, ge=1, le=100)
     abi_url: BucketUrl = NOAA_BUCKETS
+    gfs_url: BucketUrl | WebUrl = GFS_BUCKET
+    ifs_url: BucketUrl | WebUrl = IFS_BUCKET
     mergir_url: WebUrl = "https://disc2.gesdisc.eosdis.nasa.gov/opendap/MERGED_IR/GPM_MERGIR.1"
     arco_url: WebUrl = "https://storage.googleapis.com/gcp-public-data-arco-era5/ar"
     gmted_url: WebUrl = (

@@ -27,7 +27,7 @@ from dopplus.config.values import (
     Section,
     Shift,
 )
-from dopplus.config.verification import Report, Score
+from dopplus.config.verification import Kelvins, Report, Score
 from dopplus.core.errors import InputError
 from dopplus.core.files import MODEL_FILE, model_file
 from dopplus.core.grid import Grid
@@ -70,6 +70,7 @@ class Model(Section):
     history: int = Field(default=1, ge=1, le=16)
     noise: bool = False
     sun_angles: bool = False
+    bounded: bool = False
     guidance_blur: PositiveFloat | None = None
     widths: PerStage = (128, 256, 512, 1024)
     depths: PerStage = (2, 2, 2, 2)
@@ -90,6 +91,7 @@ class Training(Section):
     crop: int | None = Field(default=None, ge=32, multiple_of=32)
     from_checkpoint: Location | None = None
     horizons: Annotated[tuple[Horizon, ...], Field(min_length=1)] = (1,)
+    lead_decay: NonNegativeFloat = 0.0
     loss: Literal["mse", "crps"] = "mse"
     members: int = Field(default=1, ge=1, le=64)
     crps_alpha: float = Field(default=0.95, ge=0, le=1)
@@ -133,7 +135,7 @@ class Training(Section):
 
 
 class Forecast(Section):
-    start: Instant
+    start: Instant | None = None
     end: Instant | None = None
     every: Duration = 6 * HOUR
     skip: tuple[Instant, ...] = ()
@@ -152,6 +154,8 @@ class Forecast(Section):
 
     @property
     def starts(self) -> Times:
+        if self.start is None:
+            return np.empty(0, "M8[s]")
         last = self.start if self.end is None else self.end
         return np.setdiff1d(
             np.arange(self.start, last + MINUTE, self.every), np.array(self.skip, "M8[s]")
@@ -163,11 +167,25 @@ class Forecast(Section):
             raise ValueError(f"length is over the limit of {MAX_FORECAST_HOURS} hours")
         if self.guidance_shift % HOUR:
             raise ValueError("guidance_shift must be whole hours")
+        if self.start is None:
+            if self.end is not None:
+                raise ValueError("end is set, but start is not")
+            return self
         if self.end is not None and (self.end - self.start) / self.every > MAX_STARTS:
             raise ValueError(f"there are over {MAX_STARTS:,} start times")
         if not self.starts.size:
             raise ValueError("there is no start time: end is before start, or all are skipped")
         return self
+
+
+class Live(Section):
+    poll_seconds: PositiveFloat = 10.0
+    fetch: bool = True
+    fallback: Location | None = None
+    thresholds: Annotated[tuple[Kelvins, ...], Distinct, Field(max_length=8)] = (235.0, 255.0)
+    sites: Location | None = None
+    keep: Duration = 48 * HOUR
+    stale_after: Duration = 45 * MINUTE
 
 
 class Config(Section):
@@ -184,6 +202,7 @@ class Config(Section):
     forecast: Forecast | None = None
     score: Score = Score()
     report: Report = Report()
+    live: Live = Live()
     fetch: Fetch = Fetch()
     credit: Credit | None = None
     jobs: Jobs = Jobs()
@@ -199,7 +218,7 @@ class Config(Section):
 
     @property
     def forecast_model(self) -> Path:
-        chosen = self.for_forecasting().checkpoint
+        chosen = self.forecast and self.forecast.checkpoint
         return model_file(chosen) if chosen else self.model_dir / MODEL_FILE
 
     @property

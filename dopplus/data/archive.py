@@ -11,6 +11,8 @@ PARTS: tuple[Part, ...] = get_args(Part)
 
 
 def part_folder(config: Config, part: Part) -> Path:
+    if part == "guidance" and config.guidance and config.guidance.has_cycles:
+        return config.archive_dir / f"guidance_{config.guidance.source}"  # Beside ERA5's.
     return config.archive_dir / part
 
 
@@ -25,7 +27,9 @@ def part_settings(config: Config, part: Part) -> dict[str, Any]:
             chosen |= {"bands"}
         settings[part] = config.observations.model_dump(mode="json", include=chosen)
     elif part == "guidance" and config.guidance:
-        settings[part] = config.guidance.model_dump(mode="json", exclude={"path"})
+        settings[part] = config.guidance.model_dump(
+            mode="json", exclude={"path"}, exclude_none=True
+        )
     return settings
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -20,6 +20,7 @@ from dopplus.core.channels import channel
 from dopplus.core.errors import InputError
 from dopplus.core.files import atomic, check_format
 from dopplus.core.grid import Grid
+from dopplus.core.hdf5 import writing_hdf5
 from dopplus.core.times import Leads, Time, stamp
 from dopplus.data.dataset import channel_attributes, map_coordinates
 from dopplus.data.shard import MISSING
@@ -37,6 +38,14 @@ def packing(name: str) -> tuple[float, float]:
     """The scale and offset that fit a channel's whole range into int16."""
     about = channel(name)
     return about.resolution, sum(about.bounds) / 2
+
+
+def pack(fields: Any, channels: Sequence[str], convert: Callable[[Any], Any] = np.asarray) -> Any:
+    """Whole numbers from (..., channel, lat, lon), in place. `convert` can make torch do it."""
+    scale, offset = (convert(part) for part in np.array([*map(packing, channels)], np.float32).T)
+    fields -= offset[:, None, None]
+    fields /= scale[:, None, None]
+    return fields.round()
 
 
 def empty_forecast(
@@ -87,7 +96,7 @@ def write_forecast(
         _declare_fields(partial, channels, field_dimensions(empty))
         members = empty.sizes.get("member")
         threads = min(STEPS_IN_FLIGHT * len(channels), os.cpu_count() or 1)
-        with h5py.File(partial, "r+", locking=False) as file, ThreadPoolExecutor(threads) as pool:
+        with writing_hdf5(partial, "r+") as (file, check), ThreadPoolExecutor(threads) as pool:
             pending: deque[Future[None]] = deque()
             steps = itertools.count()
 
@@ -97,6 +106,7 @@ def write_forecast(
                     file[name].id.write_direct_chunk(corner, chunks.encode(codes))
 
             def append(fields: NDArray[np.int16]) -> None:
+                check()
                 step = next(steps)
                 for name, codes in zip(channels, fields.swapaxes(0, 1), strict=True):
                     pending.append(pool.submit(store, name, step, codes))
@@ -132,3 +142,11 @@ def open_forecast(path: Path) -> xr.Dataset:
     if lacking := {*DIMENSIONS, "forecast_reference_time"} - dataset.variables.keys():
         raise InputError(f"{path} is not a forecast: it lacks {', '.join(sorted(lacking))}")
     return dataset
+
+
+def is_made_from(path: Path, made_from: str) -> bool:
+    try:
+        with open_forecast(path) as forecast:
+            return forecast.attrs.get("made_from") == made_from
+    except InputError:
+        return False

@@ -1,5 +1,6 @@
 """Which times a config needs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError
-from dopplus.core.times import HOUR, MINUTE, Clock, Time, Times, leads, nearest_hour
+from dopplus.core.times import HOUR, MINUTE, Clock, Span, Time, Times, leads, nearest_hour
 
 # The optical-flow baseline measures motion over this long before a start.
 MOTION_INTERVAL = 30 * MINUTE
@@ -41,16 +42,30 @@ class Needs:
         return _hours(np.array(self._spans).astype("M8[h]"))
 
     @property
-    def forecast_hours(self) -> Times:
+    def shift(self) -> Span:
+        return self.config.for_forecasting().guidance_shift
+
+    def hours_by_start(self) -> Iterator[tuple[Time, Times]]:
         if forecast := self.config.forecast:
-            hours = self.clock.guidance_hours(forecast.starts, forecast.length)
-            return hours + forecast.guidance_shift
-        return np.empty(0, "M8[s]")
+            for start in forecast.starts:
+                yield start, self.clock.guidance_hours(start, forecast.length) + self.shift
+
+    @property
+    def forecast_hours(self) -> Times:
+        """Of the archive's guidance. Forecasts take GFS or IFS from their own cycles instead."""
+        forecast, guidance = self.config.forecast, self.config.guidance
+        if forecast is None or (guidance and guidance.has_cycles):
+            return np.empty(0, "M8[s]")
+        return self.clock.guidance_hours(forecast.starts, forecast.length) + self.shift
+
+    @property
+    def period_hours(self) -> Times:
+        periods = np.array([period for _, period in self.config.periods or ()], "M8[s]")
+        return _hours(nearest_hour(periods))
 
     @property
     def guidance_hours(self) -> Times:
-        periods = np.array([period for _, period in self.config.periods or ()], "M8[s]")
-        return np.union1d(_hours(nearest_hour(periods)), self.forecast_hours)
+        return np.union1d(self.period_hours, self.forecast_hours)
 
 
 def _hours(spans: Times) -> Times:

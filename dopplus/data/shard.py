@@ -1,7 +1,7 @@
 """One HDF5 shard: a day of frames, packed to 16 bits. `docs/formats.md` gives the layout."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from dopplus.core.channels import LOG_FLOOR, Floats, channel
 from dopplus.core.errors import InputError
 from dopplus.core.files import atomic, check_format
 from dopplus.core.grid import Axis
+from dopplus.core.hdf5 import writing_hdf5
 from dopplus.core.times import Time, show
 
 FORMAT_VERSION = 1
@@ -92,8 +93,8 @@ class Frame:
 
 
 class ShardWriter:
-    def __init__(self, values: h5py.Dataset) -> None:
-        self._values = values
+    def __init__(self, values: h5py.Dataset, check: Callable[[], None]) -> None:
+        self._values, self._check = values, check
         self.records: list[np.ndarray] = []
         self.dropped: dict[Time, dict[str, str]] = {}
 
@@ -103,17 +104,18 @@ class ShardWriter:
         for index, chunk in enumerate(frame.chunks):
             self._values.id.write_direct_chunk((row, index, 0, 0), chunk)
         self.records.append(frame.record)
+        self._check()
 
 
 @contextmanager
 def write_shard(path: Path, channels: Sequence[str], lat: Axis, lon: Axis) -> Iterator[ShardWriter]:
     """Frames are appended in time order, and only one is held in memory."""
     frame = (len(channels), lat.size, lon.size)
-    with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
+    with atomic(path) as partial, writing_hdf5(partial, "w") as (file, check):
         file.attrs.update(format_version=FORMAT_VERSION, channels=list(channels))
         file["lat"], file["lon"] = lat, lon
         layout = {"maxshape": (None, *frame), "chunks": (1, 1, *frame[1:]), **chunks.FILTERS}
-        writer = ShardWriter(file.create_dataset("codes", (0, *frame), "<i2", **layout))
+        writer = ShardWriter(file.create_dataset("codes", (0, *frame), "<i2", **layout), check)
         yield writer
         file["frames"] = np.array(writer.records, record_type(len(channels)))
         file["dropped"] = json.dumps({show(time): why for time, why in writer.dropped.items()})

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError
 from dopplus.core.files import check_format, differences, fingerprint, write_text
 from dopplus.core.grid import Axis
-from dopplus.core.times import Time, Times, show
-from dopplus.data.shard import FORMAT_VERSION, Packed, Shard, record_type
+from dopplus.core.times import Time, Times, show, stamp
+from dopplus.data.shard import FORMAT_VERSION, Frame, Packed, Shard, record_type, write_shard
 
 DESCRIPTION = "settings.json"
 
@@ -48,7 +48,7 @@ class Store:
     @classmethod
     def create(
         cls, folder: Path, settings: dict[str, Any], channels: Sequence[str], lat: Axis, lon: Axis
-    ) -> "Store":
+    ) -> Self:
         description = {"format_version": FORMAT_VERSION, "settings": settings, "channels": channels}
         write_text(
             folder / DESCRIPTION,
@@ -56,7 +56,7 @@ class Store:
         )
         return cls(folder)
 
-    def made_with(self, settings: dict[str, Any]) -> "Store":
+    def made_with(self, settings: dict[str, Any]) -> Self:
         if changed := differences(self.settings, settings):
             raise InputError(
                 f"{self.folder} was prepared with other settings ({'; '.join(changed)}): "
@@ -146,3 +146,23 @@ class Store:
             name: (float(mean[i]), float(np.sqrt(variance[i])))
             for i, name in enumerate(self.channels)
         }
+
+
+class FrameStore(Store):
+    """With a shard for each time, so that adding one copies nothing."""
+
+    def path_of(self, time: Time) -> Path:
+        return self.folder / f"{stamp(time)}.h5"
+
+    @property
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("????????T????.h5"))
+
+    def inputs_at(self, time: Time) -> str | None:
+        """The fingerprint of a stored frame's raw files."""
+        path = self.path_of(time)
+        return self.shard(path).records["inputs"][0].decode() if path.exists() else None
+
+    def put(self, time: Time, frame: Frame) -> None:
+        with write_shard(self.path_of(time), self.channels, self.lat, self.lon) as shard:
+            shard.append(frame)

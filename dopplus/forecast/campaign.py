@@ -3,6 +3,7 @@
 import math
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from dopplus.core.files import fingerprint
 from dopplus.core.progress import log, track
 from dopplus.core.times import EPOCH, HOUR, Time, Times, show
 from dopplus.data.archive import open_part
-from dopplus.data.forecasts import forecast_path, open_forecast, packing, write_forecast
+from dopplus.data.forecasts import forecast_path, is_made_from, pack, write_forecast
 from dopplus.forecast.clock import forecast_clock
 from dopplus.forecast.inputs import Inputs, Outputs
 from dopplus.forecast.model import LoadedModel, check_grid, check_members
@@ -35,10 +36,12 @@ def check(config: Config, world: World) -> None:
 
 def planned_outputs(config: Config) -> Outputs:
     """Works before the model is trained."""
+    if not config.for_forecasting().starts.size:
+        raise InputError("forecast.start is missing")
     observed, noise = config.observations.channels, config.model.noise
     if config.for_forecasting().checkpoint:
         card = read_header(config.forecast_model).card
-        _check_fit(config, card)
+        _check_fit(config, config.forecast_model, card)
         observed, noise = card.observed, card.dynamics.noise
     check_members(config.for_forecasting().members, noise)
     return Outputs.of(config.for_forecasting(), observed, forecast_clock(config).timestep)
@@ -55,8 +58,15 @@ def describe(config: Config) -> str:
     )
 
 
-def _check_fit(config: Config, card: ModelCard) -> None:
-    path = config.forecast_model
+def load_for(config: Config, path: Path, world: World) -> LoadedModel:
+    """The model at `path`, on the config's grid."""
+    _check_fit(config, path, read_header(path).card)
+    settings = config.for_forecasting()
+    model = LoadedModel(path, settings.device, settings.precision, world)
+    return model.on(config.grid, lambda: open_part(config, "statics").read(EPOCH))
+
+
+def _check_fit(config: Config, path: Path, card: ModelCard) -> None:
     check_grid(card, config.grid, path)
     if card.grid != config.grid and card.statics and not config.terrain:
         raise InputError(f"{path} needs the terrain of this grid: set terrain.path")
@@ -73,7 +83,7 @@ def _check_fit(config: Config, card: ModelCard) -> None:
 
 def check_inputs(config: Config) -> None:
     """Refuse a campaign that could not finish with what the archive holds."""
-    inputs = Inputs(config, config.guidance is not None, forecast_clock(config))
+    inputs = Inputs(config, forecast_clock(config), config.guidance is not None)
     if problems := [p for start in config.for_forecasting().starts if (p := inputs.problem(start))]:
         raise InputError(_failures(problems))
 
@@ -83,14 +93,6 @@ def _failures(problems: list[str]) -> str:
         f"{len(problems)} of the forecasts cannot be made: {some_of(problems, 3)}. "
         "List start times to go without under forecast.skip."
     )
-
-
-def _is_current(path: Path, made_from: str) -> bool:
-    try:
-        with open_forecast(path) as forecast:
-            return forecast.attrs.get("made_from") == made_from
-    except InputError:
-        return False
 
 
 def _batches(starts: Times, size: int) -> list[Times]:
@@ -107,9 +109,9 @@ class Plan:
         settings = config.for_forecasting()
         check(config, world)
         card, self.identity, _ = read_header(config.forecast_model)
-        _check_fit(config, card)
+        _check_fit(config, config.forecast_model, card)
         check_members(settings.members, card.dynamics.noise)
-        self.config, self.inputs = config, Inputs(config, bool(card.guidance), card.clock)
+        self.inputs = Inputs(config, card.clock, bool(card.guidance))
         # What else a forecast depends on, where it differs from a single one of the paper's kind.
         self._others: list[object] = [settings.members, settings.seed] * card.dynamics.noise
         if card.grid != config.grid and card.statics:
@@ -121,11 +123,6 @@ class Plan:
         self.problems = list(filter(None, problems))
         if not self.starts.size:
             raise InputError(_failures(self.problems))
-
-    def load(self, world: World) -> LoadedModel:
-        config, settings = self.config, self.config.for_forecasting()
-        model = LoadedModel(config.forecast_model, settings.device, settings.precision, world)
-        return model.on(config.grid, lambda: open_part(config, "statics").read(EPOCH))
 
     def made_from(self, start: Time) -> str:
         written = [self.outputs.channels, self.outputs.leads.tolist(), *self._others]
@@ -142,15 +139,18 @@ def run_campaign(config: Config, world: World) -> None:
             log.warning("no forecast: %s", problem)
         wanted = {start: plan.made_from(start) for start in plan.starts if settings.write}
         due = {
-            s: made for s, made in wanted.items() if not _is_current(forecast_path(folder, s), made)
+            s: made
+            for s, made in wanted.items()
+            if not is_made_from(forecast_path(folder, s), made)
         }
         size = settings.batch_size or min(
             max(CELLS_IN_A_BATCH // (math.prod(config.grid.shape) * settings.members), 1), MAX_BATCH
         )
+        size = 1 if plan.inputs.cycles else size  # Each start has its own guidance.
         return plan, due, [b for b in _batches(plan.starts, size) if any(s in due for s in b)]
 
     def attempt(model: LoadedModel, starts: Times) -> list[str]:
-        files = {s: (forecast_path(folder, s), due[s]) for s in starts if s in due}
+        files = {s: (forecast_path(folder, s), {"made_from": due[s]}) for s in starts if s in due}
         try:
             write_batch(model, plan.inputs, plan.outputs, starts, files)
         except (RunError, InputError) as error:
@@ -163,7 +163,7 @@ def run_campaign(config: Config, world: World) -> None:
     def forecast_own_batches() -> list[str]:
         if not (own := world.share(batches)):
             return []
-        model = plan.load(world)
+        model = load_for(config, config.forecast_model, world)
         return [
             failure
             for starts in track(own, f"infer {config.model.name}")
@@ -189,26 +189,24 @@ def write_batch(
     inputs: Inputs,
     outputs: Outputs,
     starts: Times,
-    files: dict[Time, tuple[Path, str]],
+    files: dict[Time, tuple[Path, dict[str, Any]]],
 ) -> None:
-    """Forecast from all of `starts`, and write those in `files`: a path and a fingerprint each."""
+    """Forecast from all of `starts`, and write those in `files`: a path and attributes each."""
     card = model.card
     frames = np.stack([inputs.frames(start, card.observed) for start in starts])
     chosen = [card.observed.index(name) for name in outputs.channels]
-    table = torch.tensor([packing(name) for name in outputs.channels], device=model.device)
-    scale, offset = table.view(-1, 2, 1, 1).unbind(1)
     with ExitStack() as stack:
         writers = {}
         for sample, start in enumerate(starts):
             if start in files:
-                path, made_from = files[start]
+                path, labels = files[start]
                 empty = model.empty(
                     frames[sample], start, outputs.leads, outputs.ensemble
-                ).assign_attrs(made_from=made_from)
+                ).assign_attrs(labels | inputs.labels(start))
                 writers[sample] = stack.enter_context(write_forecast(path, empty, outputs.channels))
-        feed = inputs.feed(card.guidance)
+        feed = inputs.feed(starts[0], card.guidance)
         for fields in model.rollout(frames, starts, outputs.leads, feed, outputs.ensemble):
-            levels = fields[:, :, chosen].sub_(offset).div_(scale).round_()
+            levels = pack(fields[:, :, chosen], outputs.channels, model.stepper.on_device)
             codes = levels.to(torch.int16, memory_format=torch.contiguous_format).cpu().numpy()
             for sample, append in writers.items():
                 append(codes[sample])

@@ -64,7 +64,12 @@ def write_world(config: Config, world: World, scans: Times | None = None) -> Non
     """
     forecast, periods = config.for_forecasting(), config.for_training()[1]
     ends = np.array(
-        [*periods.train, *periods.validation, forecast.start, forecast.starts[-1] + forecast.length]
+        [
+            *periods.train,
+            *periods.validation,
+            forecast.starts[0],
+            forecast.starts[-1] + forecast.length,
+        ]
     )
     first, last = nearest_hour(ends.min() - HOUR // 2), nearest_hour(ends.max())
     if scans is None:

@@ -17,6 +17,7 @@ from dopplus.data.store import Store
 from dopplus.sources.abi import Abi, AbiBucket
 from dopplus.sources.base import Source, Wanted
 from dopplus.sources.credit import CreditImages
+from dopplus.sources.cycles import CycleFiles, Cycles
 from dopplus.sources.era5 import Era5
 from dopplus.sources.mergir import MergedIr
 from dopplus.sources.terrain import Statics
@@ -82,7 +83,8 @@ def plan(config: Config, clock: Clock, parts: Collection[Part] = PARTS) -> dict[
                 raise InputError(f"periods.{name} holds no frame: {observations.describe()}")
         if not observations.expected.size:
             raise InputError(f"there is nothing to prepare: {observations.describe()}")
-    if "guidance" in parts and config.guidance:
+    cycles = config.guidance is not None and config.guidance.has_cycles
+    if "guidance" in parts and config.guidance and (config.periods or not cycles):
         plans["guidance"] = _plan_guidance(config, needs, frames)
     if "observations" in parts and config.training:
         hours = plans["guidance"].expected if "guidance" in plans else None
@@ -97,22 +99,25 @@ def plan(config: Config, clock: Clock, parts: Collection[Part] = PARTS) -> dict[
         plans["statics"] = PartPlan.of(config, "statics", source, config.terrain.path, None)
         if not plans["statics"].stored.size:
             source.read(EPOCH)
-    if not plans:
+    if not plans and not (cycles and "guidance" in parts):
         raise InputError(f"the settings have nothing to make {some_of(parts)} from")
     return plans
 
 
 def _plan_observations(config: Config, needs: Needs) -> PartPlan:
+    path = config.observations.path
+    in_bucket = isinstance(path, str)
+    source = observation_source(config, needs.frame_hours if in_bucket else np.empty(0, "M8[s]"))
+    keep = needs.has_frame if config.periods or in_bucket else None
+    return PartPlan.of(config, "observations", source, path, keep)
+
+
+def observation_source(config: Config, hours: Times) -> Source:
+    """Of a bucket, only `hours` are listed."""
     settings, grid = config.observations, config.grid
-    keep = needs.has_frame if config.periods else None
-    source: Source
     if settings.source == "abi" and isinstance(settings.path, str):
-        source, keep = AbiBucket(settings, grid, needs.frame_hours, config.fetch), needs.has_frame
-    else:
-        source = {"abi": Abi, "mergir": MergedIr, "credit": CreditImages}[settings.source](
-            settings, grid
-        )
-    return PartPlan.of(config, "observations", source, settings.path, keep)
+        return AbiBucket(settings, grid, hours, config.fetch)
+    return {"abi": Abi, "mergir": MergedIr, "credit": CreditImages}[settings.source](settings, grid)
 
 
 def _plan_guidance(config: Config, needs: Needs, frames: dict[str, Times]) -> PartPlan:
@@ -120,7 +125,11 @@ def _plan_guidance(config: Config, needs: Needs, frames: dict[str, Times]) -> Pa
     assert config.guidance is not None
     hours = needs.guidance_hours
     keep = (lambda times: np.isin(times, hours)) if config.periods else None
-    source = Era5(config.guidance, config.grid, keep)
+    source: Source
+    if config.guidance.has_cycles:
+        source = Cycles(CycleFiles(config.guidance, config.guidance.path), config.grid, hours)
+    else:
+        source = Era5(config.guidance, config.grid, keep)
     guidance = PartPlan.of(config, "guidance", source, config.guidance.where, None)
     for name, times in frames.items():
         # The last frame of a period is only ever a target.

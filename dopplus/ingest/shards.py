@@ -15,13 +15,14 @@ import numpy as np
 
 from dopplus.config import Config
 from dopplus.core.errors import InputError, some_of
-from dopplus.core.files import fingerprint, remove_partials
+from dopplus.core.files import remove_partials
 from dopplus.core.locks import exclusive
 from dopplus.core.progress import log, track
 from dopplus.core.times import Time, show
 from dopplus.data.archive import Part, open_part, part_folder, part_settings
-from dopplus.data.shard import Frame, Shard, write_shard
+from dopplus.data.shard import Shard, write_shard
 from dopplus.data.store import DESCRIPTION, Store
+from dopplus.ingest.frames import inputs_of, read_frame
 from dopplus.ingest.plan import PartPlan
 from dopplus.parallel import World
 from dopplus.sources.base import Source, Unusable
@@ -82,15 +83,6 @@ def _update(config: Config, plan: PartPlan, world: World) -> None:
     world.each(lambda: _merge_all(store, world.share(split_days)))
 
 
-def _inputs(source: Source, time: Time) -> str:
-    """Changes when a frame's raw files do, but not when their folder is renamed."""
-    files = [
-        (os.path.basename(path), source.version(path))
-        for path in source.listing.files.get(time, ())
-    ]
-    return fingerprint([files, source.listing.incomplete.get(time)])
-
-
 def _due(store: Store, source: Source, times: Sequence[Time]) -> list[Time]:
     """Those of one day's times that are new, whose files changed, or that could not be read."""
     path = store.path_of(times[0])
@@ -104,7 +96,7 @@ def _due(store: Store, source: Source, times: Sequence[Time]) -> list[Time]:
     return [
         time
         for time in times
-        if seen.get(time) != _inputs(source, time)
+        if seen.get(time) != inputs_of(source, time)
         and not (time in shard.rows and time in source.listing.incomplete)
     ]
 
@@ -116,9 +108,9 @@ def _write_piece(
     piece = path.with_name(f"{path.stem}.{uuid.uuid4().hex[:8]}.piece")
     with write_shard(piece, store.channels, store.lat, store.lon) as shard:
         for time in times:
-            inputs = _inputs(source, time)
+            inputs = inputs_of(source, time)
             try:
-                shard.append(_read_frame(source, time, inputs, max_missing))
+                shard.append(read_frame(source, time, inputs, max_missing))
             except Unusable as error:
                 # A stored frame outlives the loss or damage of its raw files.
                 log.warning(
@@ -129,21 +121,6 @@ def _write_piece(
                 )
                 why = {"kind": error.kind, "reason": str(error), "file": error.file}
                 shard.dropped[time] = why | {"inputs": inputs}
-
-
-def _read_frame(source: Source, time: Time, inputs: str, max_missing: float) -> Frame:
-    if time not in source.listing.files:
-        raise Unusable(source.listing.incomplete[time])
-    values = source.read(time)
-    missing = [1 - np.count_nonzero(np.isfinite(field)) / field.size for field in values]
-    if max(missing) > max_missing + 1e-12:
-        raise Unusable(
-            f"{max(missing):.1%} of {source.channels[np.argmax(missing)]} is missing on the grid, "
-            f"over the limit of {max_missing:.0%} (observations.max_missing)",
-            "too many holes",
-        )
-    origin = os.path.basename(source.listing.files[time][0])
-    return Frame.pack(time, values, source.channels, inputs, origin)
 
 
 def _pending(store: Store) -> list[Path]:

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from dopplus.config import Config
 from dopplus.core.errors import RunError
-from dopplus.data.archive import open_part, part_folder
+from dopplus.data.archive import Part, open_part, part_folder
 from dopplus.data.dali import dali_batches
 from dopplus.data.store import Store
 from dopplus.parallel import World
@@ -117,7 +117,7 @@ class Checks:
             if path.exists()
         )
         tempfile.TemporaryFile(dir=folder).close()
-        raw = {
+        raw: dict[Part, Any] = {
             "observations": [config.observations.path],
             "guidance": config.guidance.path if config.guidance else [],
             "statics": [config.terrain.path] if config.terrain else [],
@@ -125,7 +125,7 @@ class Checks:
         for part, paths in raw.items():
             for path in paths:
                 if isinstance(path, Path) and not (
-                    os.access(path, os.R_OK) or Store.exists(config.archive_dir / part)
+                    os.access(path, os.R_OK) or Store.exists(part_folder(config, part))
                 ):
                     raise RunError(f"{path} cannot be read, and the archive has no {part}")
         free = shutil.disk_usage(folder).free / 1e9

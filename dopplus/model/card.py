@@ -39,6 +39,8 @@ class ModelCard(BaseModel):
     statics: tuple[str, ...]
     # Mean and standard deviation of every input; of its logarithm, if it is log-normal.
     statistics: dict[str, tuple[float, PositiveFloat]]
+    # The least and the greatest that each channel was seen to be, if the state is held near them.
+    ranges: dict[str, tuple[float, float]] = {}
     conventions: Conventions = Conventions()
     # The settings and a digest of the data that it was trained with.
     recipe: dict[str, Any] = {}

@@ -69,13 +69,15 @@ class Dynamics(BaseModel):
         and then, with a flow head, all their corrections to the measured flow.
         """
         known = ~frames[:, :, tracer].isnan()
+        if has_gaps := bool(frames.detach().sum().isnan()):
+            frames = _without_specks(frames)
         state, fine, smooth = frames[:, -1], [known.float()], [] if sun is None else [sun]
         flow: Tensor | float = 0.0
         if self.history > 1:
             measured = measure_flow(frames[:, :, tracer])
             smooth.append(measured / 2)
             flow = enlarge(measured, FLOW_CELLS)
-            state, changes = _changes(frames, flow)
+            state, changes = _changes(frames, flow, has_gaps)
             fine += changes
         state = state.nan_to_num(0.0)
         if noise is not None:
@@ -96,7 +98,16 @@ class Dynamics(BaseModel):
         return moved.view_as(state) + output[:, :channels]
 
 
-def _changes(frames: Tensor, flow: Tensor) -> tuple[Tensor, list[Tensor]]:
+def _without_specks(frames: Tensor) -> Tensor:
+    """A missing cell takes its neighbours' mean, or moving it would spread it into a hole."""
+    gaps, flat = frames.isnan(), frames.detach().flatten(1, 2)
+    total, count = (
+        F.avg_pool2d(x, 3, 1, 1) for x in (flat.nan_to_num(0.0), flat.isfinite().float())
+    )
+    return frames.where(~gaps, (total / count).view_as(frames))
+
+
+def _changes(frames: Tensor, flow: Tensor, has_gaps: bool) -> tuple[Tensor, list[Tensor]]:
     """The last frame, and its change a step since each earlier one: in place, and along the flow.
 
     Where a frame is missing, the others stand in for it.
@@ -104,7 +115,6 @@ def _changes(frames: Tensor, flow: Tensor) -> tuple[Tensor, list[Tensor]]:
     state, lags = frames[:, -1], range(1, frames.shape[1])
     with torch.no_grad():
         moved = [warp(frames[:, -1 - lag], lag * flow) for lag in lags]
-    has_gaps = bool(frames.detach().sum().isnan())
     for frame in moved if has_gaps else ():
         state = state.where(~state.isnan(), frame)
     changes = []

@@ -38,3 +38,26 @@ class Scaler(nn.Module):
         for i in self.logarithmic:
             physical[..., i, :, :].exp_()
         return physical.clamp_(self.low, self.high)
+
+
+class Limiter(nn.Module):
+    """Bends a scaled state back where it leaves the range that was observed.
+
+    Nothing else tells a network of the tropopause, and cold cloud that feeds on itself runs away.
+    """
+
+    ranges: Tensor
+    # How far beyond the range a state can get, in standard deviations. Ground may be warmer in
+    # another season; cloud tops hardly colder.
+    BELOW, ABOVE = 0.5, 1.0
+
+    def __init__(self, card: ModelCard, scale: Scaler) -> None:
+        super().__init__()
+        ends = torch.tensor([card.ranges[name] for name in card.observed]).T[..., None, None]
+        self.register_buffer("ranges", scale(ends), persistent=False)
+
+    def forward(self, state: Tensor) -> Tensor:
+        inside = state.clamp(*self.ranges)
+        excess = state - inside
+        room = torch.where(excess < 0, self.BELOW, self.ABOVE)
+        return inside + excess / (1 + excess.abs() / room)

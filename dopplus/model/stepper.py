@@ -21,7 +21,7 @@ from dopplus.model.dynamics import NOISE_FIELDS, Canvas, Extras
 from dopplus.model.layers import Weighted
 from dopplus.model.motion import FLOW_CELLS
 from dopplus.model.network import WXFormer
-from dopplus.model.scaling import Scaler
+from dopplus.model.scaling import Limiter, Scaler
 from dopplus.model.tuned import TunedWXFormer
 from dopplus.model.unet import UNet, UNetSizes
 
@@ -69,6 +69,7 @@ class Stepper(nn.Module):
         self.card, self.network = card, network
         self.register_buffer("statics", statics)
         self.scale = Scaler(card.observed, card)
+        self.limit = Limiter(card, self.scale) if card.ranges else nn.Identity()
         self.scale_guidance = Scaler(card.guidance, card)
         self.scale_computed = Scaler((*card.statics, SUN_CHANNEL), card)
 
@@ -148,7 +149,8 @@ class Stepper(nn.Module):
         dynamics, canvas = self.card.dynamics, self._canvas(frames.shape[-2:])
         offsets = self.on_device((nearest_hour(moment.times) - moment.times) / SECOND)
         if dynamics.is_plain:  # Missing cells take the mean.
-            return canvas.cut(network(canvas.extend(frames[:, -1].nan_to_num(0.0)), offsets))
+            state = network(canvas.extend(frames[:, -1].nan_to_num(0.0)), offsets)
+            return self.limit(canvas.cut(state))
 
         def call(state: Tensor, extras: Extras) -> Tensor:
             if isinstance(self.network, UNet):
@@ -159,7 +161,8 @@ class Stepper(nn.Module):
         noise = self._noise(moment.keys, canvas) if dynamics.noise else None
         angles = self._sun_angles(moment, canvas) if dynamics.sun_angles else None
         tracer = self.card.observed.index(window_channel(self.card.observed))
-        return canvas.cut(dynamics.advance(call, canvas.extend(frames), angles, noise, tracer))
+        state = dynamics.advance(call, canvas.extend(frames), angles, noise, tracer)
+        return self.limit(canvas.cut(state))
 
     def _noise(self, keys: np.ndarray, canvas: Canvas) -> Tensor:
         """Drawn on the CPU for each sample alone: the same on any batch, rank or device."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -113,21 +114,46 @@ def _scans(files: list[BandFile]) -> Iterator[list[BandFile]]:
     yield scan
 
 
+def _chosen_view(settings: Observations, grid: Grid) -> tuple[str, str]:
+    """Unless the settings choose, full disks from the position nearer the grid."""
+    east, west = np.abs(grid.near(np.array([-75.0, -137.0])) - (grid.west + grid.east) / 2)
+    return settings.satellite or ("east" if east <= west else "west"), settings.scene or "F"
+
+
+def _bucket(url: str, satellite: str, time: Time) -> str:
+    return (
+        url + satellite_at(satellite, int(time.astype(np.int64)))[1:]
+        if url == NOAA_BUCKETS
+        else url
+    )
+
+
+def newest_hours(settings: Observations, grid: Grid, now: Time, count: int, fetch: Fetch) -> Times:
+    """The last `count` hours up to `now` that a bucket has a folder for, however long ago."""
+    satellite, scene = _chosen_view(settings, grid)
+    bucket = _bucket(str(settings.path), satellite, now)
+
+    def descend(prefix: str) -> Iterator[Time]:
+        """Through years, days and hours."""
+        for folder in sorted(buckets.list_folders(bucket, prefix, fetch.attempts), reverse=True):
+            if match := re.search(r"/(\d{4})/(\d{3})/(\d\d)$", folder):
+                yield Time(_seconds("".join(match.groups()) + "0000"), "s")
+            elif re.search(r"/\d{4}(/\d{3})?$", folder):
+                yield from descend(folder)
+
+    past = (hour for hour in descend(f"ABI-L1b-Rad{scene[0]}") if hour <= now)
+    return np.array(list(islice(past, count)), "M8[s]")
+
+
 def list_bucket(
     url: str, settings: Observations, grid: Grid, hours: Times, fetch: Fetch
 ) -> tuple[Listing, dict[str, int]]:
-    """The scans of these hours in a bucket with NOAA's layout, and their files' sizes.
-
-    Unless the settings choose, they are full disks from the position nearer the grid.
-    """
-    east, west = np.abs(grid.near(np.array([-75.0, -137.0])) - (grid.west + grid.east) / 2)
-    satellite = settings.satellite or ("east" if east <= west else "west")
-    scene = settings.scene or "F"
+    """The scans of these hours in a bucket with NOAA's layout, and their files' sizes."""
+    satellite, scene = _chosen_view(settings, grid)
     settings = settings.model_copy(update={"satellite": satellite, "scene": scene})
 
     def list_hour(hour: Time) -> dict[str, int]:
-        number = satellite_at(satellite, int(hour.astype(np.int64)))[1:]
-        bucket = url + number if url == NOAA_BUCKETS else url
+        bucket = _bucket(url, satellite, hour)
         sizes: dict[str, int] = {}
         for product in (f"ABI-L1b-Rad{scene[0]}", f"ABI-L1b-Rad{scene[0]}-Reproc"):
             try:

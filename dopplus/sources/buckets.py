@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from dopplus.config.inputs import NOAA_BUCKETS
+from dopplus.config.inputs import GFS_BUCKET, IFS_BUCKET, NOAA_BUCKETS
 from dopplus.core.errors import RunError, require, without_secrets
+
+_PUBLIC = {NOAA_BUCKETS: "us-east-1", GFS_BUCKET: "us-east-1", IFS_BUCKET: "eu-central-1"}
 
 
 @cache
@@ -21,9 +23,8 @@ def connect(url: str, attempts: int) -> Any:
     if not url.startswith("s3://"):
         return stores.HTTPStore.from_url(url, **options)
     # Anonymous unless keys are given: otherwise the client would look for a cloud's own login.
-    public = url.startswith(NOAA_BUCKETS)
-    signed = "AWS_ACCESS_KEY_ID" in os.environ and not public
-    region = {"region": "us-east-1"} if public else {}
+    region = next(({"region": n} for start, n in _PUBLIC.items() if url.startswith(start)), {})
+    signed = "AWS_ACCESS_KEY_ID" in os.environ and not region
     return stores.S3Store.from_url(url, skip_signature=not signed, **region, **options)
 
 
@@ -48,7 +49,20 @@ def list_sizes(url: str, prefix: str, attempts: int) -> dict[str, int]:
         return {f"{url}/{entry['path']}": entry["size"] for page in pages for entry in page}
 
 
+def list_folders(url: str, prefix: str, attempts: int) -> list[str]:
+    with reaching(url):
+        return connect(url, attempts).list_with_delimiter(prefix)["common_prefixes"]
+
+
+def read(url: str, key: str, first: int = 0, stop: int | None = None, *, attempts: int) -> bytes:
+    """An object, or its bytes from `first` to before `stop`."""
+    options: dict[str, Any] = {}
+    if first or stop:
+        options["range"] = {"offset": first} if stop is None else (first, stop)
+    with reaching(f"{url}/{key}"):
+        return bytes(connect(url, attempts).get(key, options=options).bytes())
+
+
 def download(url: str, attempts: int) -> bytes:
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    with reaching(url):
-        return bytes(connect(f"s3://{bucket}", attempts).get(key).bytes())
+    return read(f"s3://{bucket}", key, attempts=attempts)

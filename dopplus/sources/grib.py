@@ -43,6 +43,26 @@ def _next_message(file: BinaryIO, headers_only: bool = False) -> Iterator[Any]:
             codes.codes_release(handle)
 
 
+def headers(path: str) -> Iterator[tuple[int, Any]]:
+    """Each message's offset, and a function from key to value that lasts until the next."""
+    with open(path, "rb", buffering=0) as file:
+        end = 0
+        while True:
+            with _next_message(file, headers_only=True) as get:
+                if get is None:
+                    break
+                end = file.tell()
+                yield int(get("offset")), get
+        if end > os.path.getsize(path):
+            raise ValueError("the file is cut short")
+
+
+def time_of(get: Any, kind: str) -> Time:
+    """`kind` is `data`, for when a forecast began, or `validity`."""
+    day, clock = str(get(f"{kind}Date")), f"{get(f'{kind}Time'):04}"
+    return Time(f"{day[:4]}-{day[4:6]}-{day[6:]}T{clock[:2]}:{clock[2:]}", "s")
+
+
 def _channel(get: Any) -> str | None:
     parameter, kind = get("paramId"), _LEVEL_KINDS.get(get("typeOfLevel"))
     if parameter in _ON_LEVELS and kind is not None:
@@ -50,7 +70,7 @@ def _channel(get: Any) -> str | None:
     return _AT_SURFACE.get(parameter)
 
 
-def _axes(get: Any) -> tuple[Axis, Axis]:
+def axes(get: Any) -> tuple[Axis, Axis]:
     if get("gridType") not in ("regular_ll", "regular_gg") or get("jPointsAreConsecutive"):
         raise ValueError(f"its grid is {get('gridType')}: request it with grid=0.25/0.25")
     shape = get("Nj"), get("Ni")
@@ -63,43 +83,33 @@ class GribVolume:
     """The messages of one file that share a grid and a set of times."""
 
     def __init__(
-        self, path: str, offsets: dict[str, dict[Time, int]], axes: tuple[Axis, Axis]
+        self, path: str, offsets: dict[str, dict[Time, int]], points: tuple[Axis, Axis]
     ) -> None:
-        self._path, self._offsets, (self.lat, self.lon) = path, offsets, axes
+        self._path, self._offsets, (self.lat, self.lon) = path, offsets, points
         self.channels = frozenset(offsets)
         self.times = np.array(sorted(next(iter(offsets.values()))), "M8[s]")
 
     @classmethod
     def all_in(cls, path: str) -> list["GribVolume"]:
         offsets: dict[tuple[str, str], dict[Time, int]] = defaultdict(dict)
-        with open(path, "rb", buffering=0) as file:
-            end = 0
-            while True:
-                with _next_message(file, headers_only=True) as get:
-                    if get is None:
-                        break
-                    offset, end = int(get("offset")), file.tell()
-                    if name := _channel(get):
-                        day, clock = str(get("validityDate")), f"{get('validityTime'):04}"
-                        time = Time(f"{day[:4]}-{day[4:6]}-{day[6:]}T{clock[:2]}:{clock[2:]}", "s")
-                        offsets[get("md5GridSection"), name][time] = offset
-            if end > os.path.getsize(path):
-                raise ValueError("the file is cut short")
+        for offset, get in headers(path):
+            if name := _channel(get):
+                offsets[get("md5GridSection"), name][time_of(get, "validity")] = offset
 
         alike: dict[tuple[str, frozenset[Time]], dict[str, dict[Time, int]]] = defaultdict(dict)
         for (grid, name), by_time in offsets.items():
             alike[grid, frozenset(by_time)][name] = by_time
         volumes = []
         for channels in alike.values():
-            with _message_at(path, min(next(iter(channels.values())).values())) as get:
-                volumes.append(cls(path, channels, _axes(get)))
+            with message_at(path, min(next(iter(channels.values())).values())) as get:
+                volumes.append(cls(path, channels, axes(get)))
         return volumes
 
     def read(
         self, time: Time, channels: Sequence[str], cut: NativeCut
     ) -> Iterator[tuple[str, Floats]]:
         for name in channels:
-            with _message_at(self._path, self._offsets[name][time]) as get:
+            with message_at(self._path, self._offsets[name][time]) as get:
                 values = get("values", True).reshape(self.lat.size, self.lon.size)
                 if get("paramId") == _LOG_PRESSURE:
                     values = np.exp(values)
@@ -107,7 +117,7 @@ class GribVolume:
 
 
 @contextmanager
-def _message_at(path: str, offset: int) -> Iterator[Any]:
+def message_at(path: str, offset: int) -> Iterator[Any]:
     # ecCodes keeps its own buffer for an open file, so each seek needs a new one.
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)

@@ -1,6 +1,7 @@
 """NCEP/CPC merged infrared (GPM_MERGIR): one window channel every half hour."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -9,7 +10,7 @@ from dopplus.config.inputs import Observations
 from dopplus.core.channels import Floats, channel
 from dopplus.core.grid import Grid
 from dopplus.core.regrid import CellMeans
-from dopplus.core.times import Time
+from dopplus.core.times import Time, Times
 from dopplus.sources.base import Listing, Source, Unusable, find_files, reading
 from dopplus.sources.netcdf import SUFFIXES, open_gridded, row_of
 
@@ -23,6 +24,12 @@ def _open(path: str) -> xr.Dataset:
     if (units := dataset.Tb.attrs.get("units", "K")).lower() not in ("k", "kelvin"):
         raise ValueError(f"Tb is in {units}, not K")
     return dataset
+
+
+@lru_cache(maxsize=4096)
+def _times(path: str, version: object) -> Times:
+    """Kept, since a live service lists the same files every few seconds."""
+    return _open(path).time.values.astype("M8[s]")
 
 
 class MergedIr(Source):
@@ -41,7 +48,7 @@ class MergedIr(Source):
             hour = "{}-{}-{}T{}".format(*name.groups())
             times = np.array([f"{hour}:00", f"{hour}:30"], "M8[s]")
         else:
-            times = _open(path).time.values.astype("M8[s]")
+            times = _times(path, self.version(path))
         for time in times:
             self.listing.files[time] = (*self.listing.files.get(time, ()), path)
 

@@ -55,4 +55,6 @@ def batch_loss(
     states = predict(each_member(past), forcings, moments).unflatten(0, (count, members))
     weights = stepper.on_device(padded.area_weights[corners[:, :1] + np.arange(rows)].clip(min=0))
     by_step = states.transpose(1, 2).flatten(0, 1), stepper.scale(truth).flatten(0, 1)
-    return objective(settings, *by_step, weights.repeat_interleave(steps, 0)).mean()
+    losses = objective(settings, *by_step, weights.repeat_interleave(steps, 0)).view(count, steps)
+    shares = np.arange(1.0, steps + 1) ** -settings.lead_decay
+    return (losses * stepper.on_device(shares / shares.mean())).mean()

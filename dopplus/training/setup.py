@@ -107,6 +107,17 @@ def _sun_moments(grid: Grid, hours: Times) -> tuple[float, float]:
     return float(energy.mean()), float(energy.std())
 
 
+def _ranges(store: Store, times: Times) -> dict[str, tuple[float, float]]:
+    """From up to 64 of the frames. The coldest 0.01% of their cells may be noise."""
+    frames = np.stack(
+        [store.read(t)[:, ::2, ::2] for t in np.random.default_rng(0).permutation(times)[:64]], 1
+    )
+    return {
+        name: (float(np.nanpercentile(values, 0.01)), float(np.nanmax(values)))
+        for name, values in zip(store.channels, frames, strict=True)
+    }
+
+
 def new_stepper(config: Config, data: TrainingData) -> Stepper:
     """Statistics come from the training period alone."""
     hours = np.unique(nearest_hour(data.starts(config, "train")))
@@ -131,6 +142,7 @@ def new_stepper(config: Config, data: TrainingData) -> Stepper:
             name: (mean, std if std > 1e-6 * abs(mean) else abs(mean) or 1.0)
             for name, (mean, std) in moments.items()
         },
+        ranges=_ranges(data.observations, data.frames["train"]) if config.model.bounded else {},
         conventions=Conventions(
             calibration=config.observations.calibrated_as, guidance_blur=config.model.guidance_blur
         ),

@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 from dopplus import prepare
 from dopplus.config import load_config
@@ -16,6 +15,7 @@ from dopplus.figures.maps import sub_domain
 from dopplus.figures.report import write_report
 from dopplus.parallel import World
 from dopplus.verify.examples import Examples
+from tests.browser import needs_chromium, open_page
 
 
 def figures_of(folder):
@@ -64,18 +64,11 @@ def test_the_demo_has_every_figure_that_needs_no_sweep(demo):
     assert {f"figure_{number}" for number in numbers} | {"training"} <= figures_of(demo)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
+@needs_chromium
 def test_the_page_works_in_a_browser(demo):
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page, problems, fetched = browser.new_page(viewport={"width": 420, "height": 800}), [], []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: fetched.append(request.url[:5]))
-        page.goto((demo / "report/index.html").as_uri())
+    with open_page((demo / "report/index.html").as_uri()) as page:
         assert page.locator("h2").first.inner_text().startswith("Scorecard")
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert page.locator("td.significant").count()
 
         def shown():
@@ -91,9 +84,6 @@ def test_the_page_works_in_a_browser(demo):
         assert shown()[1] == observed
         page.click("#play")
         page.wait_for_function("document.getElementById('lead').value == 4")
-        browser.close()
-    assert not problems
-    assert set(fetched) <= {"file:", "data:"}
 
 
 @pytest.mark.parametrize(

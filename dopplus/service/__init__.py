@@ -1,0 +1,1 @@
+"""Live forecasts: from the newest scan to files, products and a page."""

@@ -1,0 +1,101 @@
+"""Named places, from a CSV file as a spreadsheet saves it."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from dopplus.core.errors import InputError, some_of
+from dopplus.core.grid import Grid
+from dopplus.core.progress import log
+
+MAX_BYTES = 5_000_000
+_HEADINGS = {
+    "name": ("name", "site", "sitename", "station", "stationname", "place", "location", "id"),
+    "latitude": ("lat", "latitude"),
+    "longitude": ("lon", "long", "lng", "longitude"),
+}
+_DEGREES = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?°? ?([nsew]?)")
+
+
+class Site(NamedTuple):
+    name: str
+    lat: float
+    lon: float
+    row: int  # Of the cell that holds it.
+    column: int
+
+
+def read_sites(path: Path, grid: Grid) -> list[Site]:
+    """Those on the grid. The rest are named in the log."""
+    sites: dict[str, Site] = {}
+    for line, (name, lat, lon) in _rows(path):
+        try:
+            if not name or name in sites:
+                raise ValueError(f"the name {name!r} is empty or repeated")
+            north, east = _degrees(lat, "ns", 90), _degrees(lon, "ew", 360)
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+        offsets = np.array([north - grid.south, grid.near(np.array([east]))[0] - grid.west])
+        row, column = np.floor(offsets / grid.step + 0.5 + 1e-6).astype(int).tolist()
+        sites[name] = Site(name, north, east, row, column)
+    rows, columns = map(range, grid.shape)
+    inside = [site for site in sites.values() if site.row in rows and site.column in columns]
+    if not inside:
+        raise InputError(f"{path}: none of its {len(sites)} sites is on the grid, {grid}")
+    if outside := sites.keys() - {site.name for site in inside}:
+        log.warning("%s: not on the grid, and left out: %s", path, some_of(sorted(outside)))
+    return inside
+
+
+def _rows(path: Path) -> list[tuple[int, list[str]]]:
+    """Each line's number, name, latitude and longitude."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the sites {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a list of sites")
+    text = str(from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+    # The separator depends on the spreadsheet's language: the one that gives the headings is it.
+    for separator in ",;\t":
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error:
+            continue
+        rows = [(n, row) for n, row in rows if any(row) and not row[0].lower().startswith("sep=")]
+        if rows and (columns := _columns(rows[0][1])):
+            return [(n, _cells(path, n, row, len(rows[0][1]), columns)) for n, row in rows[1:]]
+    raise InputError(f"{path} is not a CSV file with the headings name, latitude and longitude")
+
+
+def _columns(row: list[str]) -> list[int] | None:
+    headings = [re.sub(r"[(\[].*|[\W_]", "", cell.lower()) for cell in row]
+    found = [[headings.index(n) for n in names if n in headings] for names in _HEADINGS.values()]
+    return [places[0] for places in found] if all(found) else None
+
+
+def _cells(path: Path, line: int, row: list[str], width: int, columns: list[int]) -> list[str]:
+    # A comma in a name or a number, unquoted, would shift the columns and move the site.
+    if any(row[width:]) or len(row) <= max(columns):
+        raise InputError(f"{path}, line {line}: it has {len(row)} cells, and the heading {width}")
+    return [row[column] for column in columns]
+
+
+def _degrees(text: str, sides: str, limit: float) -> float:
+    match = _DEGREES.fullmatch(text.lower().replace("\N{MINUS SIGN}", "-"))
+    if match and match[2] in sides and not (match[2] and match[1][0] == "-"):
+        value = float(match[1].replace(",", ".")) * (-1 if match[2] == sides[1] else 1)
+        if abs(value) <= limit:
+            return value
+    raise ValueError(
+        f"{text!r} is not in decimal degrees, such as -12.5 or 12.5 {sides[1].upper()}"
+    )

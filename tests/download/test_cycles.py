@@ -1,0 +1,200 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dopplus
+from dopplus import fetch, infer, prepare, train
+from dopplus.config import load_config
+from dopplus.core.errors import InputError, RunError
+from dopplus.core.providers import MODEL_LEVELS, PROVIDERS, published_by
+from dopplus.core.times import HOUR, MINUTE, Time
+from dopplus.data.cycles import StoredCycles
+from dopplus.parallel import World
+from dopplus.sources import buckets
+from dopplus.sources.levels import to_model_levels
+from tests.cycles import publish, step_files, surface_pressure, value
+
+# At 03:00 and at 04:00 on 2 July, the newest cycle that is out, and the steps that 2 hours need.
+CYCLES = {
+    "gfs": [("2022-07-01T18", range(9, 12)), ("2022-07-02T00", range(4, 7))],
+    "ifs": [("2022-07-01T18", (9, 12)), ("2022-07-01T18", (9, 12))],
+}
+
+
+@pytest.fixture
+def settings(tiny_yaml, finished, tmp_path):
+    def settings(source, *more):
+        return load_config(
+            tiny_yaml,
+            [
+                f"workdir={tmp_path}",
+                f"guidance={{source: {source}, path: {tmp_path}/grib}}",
+                "guidance.single_level=[SP, t2m, U500, Z500]",
+                *("periods=null", "training=null", "fetch.attempts=2"),
+                f"forecast={{end: 2022-07-02T04:00, checkpoint: '{finished.model_dir}'}}",
+                *more,
+            ],
+        )
+
+    return settings
+
+
+def stored(config, cycle):
+    return StoredCycles(config, config.archive_dir).store(Time(cycle, "s"))
+
+
+@pytest.mark.parametrize("source", CYCLES)
+def test_a_campaign_takes_the_cycle_that_was_out(s3, settings, source, monkeypatch):
+    config, received = settings(source), []
+    for cycle, steps in CYCLES[source]:
+        publish(s3, source, cycle, steps)
+    read = buckets.read
+    monkeypatch.setattr(
+        buckets, "read", lambda *a, **k: received.append(read(*a, **k)) or received[-1]
+    )
+    fetch.execute(config, World(), only="guidance")
+    files = [path for path in config.guidance.path[0].rglob("*") if path.is_file()]
+    messages = sum(part.count(b"GRIB\xff\xff") + part.count(b"GRIB\0\0") for part in received)
+    assert messages == len(files) * (len(config.guidance.fields) + 2)  # And the winds at 10 m.
+
+    # A later cycle is at hand, as in any hindcast, and must not be taken.
+    for step in range(7):
+        key, content = next(iter(step_files(source, Time("2022-07-02T00", "s"), step).items()))
+        (config.guidance.path[0] / key.replace("/", "_")).write_bytes(content)
+    prepare.execute(config, World())
+    infer.execute(config, World())
+    for path, (cycle, _) in zip(
+        sorted(config.forecasts_dir.rglob("*.nc")), CYCLES[source], strict=True
+    ):
+        forecast = xr.load_dataset(path)
+        assert (forecast.guidance_source, forecast.guidance_cycle) == (source, f"{cycle}:00")
+
+    cycle, hour = Time(cycle, "s"), Time("2022-07-02T05", "s")
+    store, step = stored(config, cycle), (hour - cycle) / HOUR
+    fields, inside = dict(zip(store.channels, store.read(hour), strict=True)), np.s_[2:-2, 2:-2]
+    lat, lon = store.lat[:, None], store.lon
+    ground = surface_pressure(lat, lon)
+    expected = {"SP": ground, "Z500": 9.80665 * value("Z", 5e4, cycle, step, lat, lon)}
+    for letter, level in [("T", 100), ("T", 137), ("U", 137), ("V", 100), ("Q", 100)]:
+        a, b = MODEL_LEVELS[level]
+        expected[f"{letter}_ml{level}"] = value(letter, a + b * ground, cycle, step, lat, lon)
+    for name, field in expected.items():
+        np.testing.assert_allclose(fields[name][inside], field[inside], rtol=3e-5, err_msg=name)
+
+
+def test_a_file_that_stays_short_is_named_and_never_kept(s3, settings):
+    config = settings("gfs", "forecast.end=null")
+    publish(s3, "gfs", "2022-07-01T18", [9, 11])
+    publish(s3, "gfs", "2022-07-01T18", [10], without=["Q850"])
+    with pytest.raises(RunError, match="hour 10 of the cycle of 2022-07-01T18:00 lacks Q850"):
+        fetch.execute(config, World(), only="guidance")
+    assert len(list(config.guidance.path[0].rglob("*.f*"))) == 2
+    with pytest.raises(InputError, match="no whole cycle for 2022-07-02T03:00"):
+        prepare.execute(config, World())
+    publish(s3, "gfs", "2022-07-01T18", [10])
+    fetch.execute(config, World(), only="guidance")
+    prepare.execute(config, World())
+
+
+def test_an_index_that_belies_its_file_is_fetched_again(serve, settings):
+    cycle, asked = Time("2022-07-01T18", "s"), []
+    files = {k: v for step in (9, 12) for k, v in step_files("ifs", cycle, step).items()}
+
+    def answer(request):
+        key = request.path[1:]
+        body = files[key]
+        if key.endswith("-9h-scda-fc.index") and key not in asked:
+            body = body.replace(b'"param": "t"', b'"param": "x"').replace(
+                b'"param": "w"', b'"param": "t"'
+            )
+        asked.append(key)
+        if span := request.headers.get("Range"):
+            first, last = map(int, span[6:].split("-"))
+            return (
+                206,
+                body[first : last + 1],
+                {"Content-Range": f"bytes {first}-{last}/{len(body)}"},
+            )
+        return 200, body
+
+    fetch.execute(settings("ifs", f"fetch.ifs_url={serve(answer)}"), World(), only="guidance")
+    assert sum(key.endswith(".index") for key in asked) == 3
+
+
+def test_a_model_is_fine_tuned_on_forecasts_beside_its_era5(s3, finished, tiny_yaml, tmp_path):
+    for cycle in ("2022-07-01T06", "2022-07-01T12"):
+        publish(s3, "ifs", cycle, (9, 12, 15))
+    changes = [
+        f"workdir={tmp_path}",
+        f"guidance={{source: ifs, path: {tmp_path}/grib}}",
+        "forecast=null",
+    ]
+    changes += [f"training.from_checkpoint={finished.model_dir}", "training.max_steps=2"]
+    config = load_config(tiny_yaml, changes)
+    fetch.execute(config, World(), only="guidance")
+    prepare.execute(config, World())
+    train.execute(config, World())
+    origins = dopplus.open_archive(config.archive_dir, "guidance_ifs").origin.values
+    # The 12 UTC cycle is out at 21:00, too late for the frames that take that hour's guidance.
+    assert [name[8:10] for name in origins[:4]] == ["06", "06", "12", "12"]
+
+
+def test_real_era5_comes_back_from_gfs_levels_within_a_kelvin(real_data):
+    era5 = xr.load_dataset(real_data / "era5/ERA-5_2019_11_17_T20_51_58.nc").isel(time=0)
+    half = pd.read_csv(real_data / "era5/l137_half_levels.csv")
+    a, b = ((half[name].values[1:] + half[name].values[:-1]) / 2 for name in ("a_pa", "b"))
+    index = np.array(list(MODEL_LEVELS)) - 1
+    np.testing.assert_allclose(list(MODEL_LEVELS.values()), np.c_[a, b][index], rtol=2e-4)
+    ground, kelvins = np.exp(era5.lnsp[0].values), era5.t.values
+    hectopascals = PROVIDERS["gfs"].hectopascals
+    aloft = np.empty((len(hectopascals), *ground.shape), np.float32)
+    for cell in np.ndindex(ground.shape):
+        known = np.log((a + b * ground[cell]) / 100), kelvins[:, *cell]
+        aloft[:, *cell] = np.interp(np.log(hectopascals), *known, right=9999)
+    for near_ground in (kelvins[-1], None):
+        found = to_model_levels(aloft, hectopascals, ground, near_ground, list(MODEL_LEVELS))
+        assert np.sqrt(np.mean((found - kelvins[index]) ** 2)) < (1 if near_ground is None else 0.5)
+
+
+@given(st.integers(0, 10**7), st.sampled_from(["gfs", "ifs"]))
+def test_no_cycle_is_used_before_it_is_out(minutes, source):
+    time, provider = Time("2020-01-01", "s") + minutes * MINUTE, PROVIDERS[source]
+    cycle = published_by(time, provider.delay)[0]
+    assert cycle + provider.delay <= time < cycle + provider.delay + 6 * HOUR
+    assert cycle.item().hour % 6 == cycle.item().minute == 0
+
+
+@given(st.lists(st.integers(1, 10**7), min_size=1, max_size=6), st.sampled_from(["\n", "\r\n"]))
+def test_both_indexes_give_each_message_its_own_bytes(lengths, newline):
+    firsts, levels = np.cumsum([0, *lengths]).tolist(), range(100, 100 + len(lengths))
+    expected = {f"T{n}": (a, b) for n, a, b in zip(levels, firsts, firsts[1:], strict=False)}
+    noaa = [f"1:{a}:d=2022070100:TMP:{n[1:]} mb:anl:" for n, (a, _) in expected.items()]
+    noaa.append(f"9:{firsts[-1]}:d=2022070100:TMP:0.4 mb:anl:")
+    rows = [
+        {"param": "t", "levtype": "pl", "levelist": n[1:], "_offset": a, "_length": b - a}
+        for n, (a, b) in expected.items()
+    ]
+    assert PROVIDERS["gfs"].parse_index(newline.join(noaa)) == expected
+    assert PROVIDERS["ifs"].parse_index(newline.join(map(json.dumps, rows))) == expected
+
+
+@given(st.text(alphabet=':{}[]"1 \nTMPmb', max_size=40), st.sampled_from(["gfs", "ifs"]))
+def test_a_garbled_index_names_no_message(text, source):
+    try:
+        assert PROVIDERS[source].parse_index(text) == {}
+    except ValueError as error:
+        assert str(error)
+
+
+def test_keys_follow_the_providers_changes():
+    old, new = Time("2021-03-22T06", "s"), Time("2026-05-12T06", "s")
+    assert PROVIDERS["gfs"].keys(old, 7)[0] == "gfs.20210322/06/gfs.t06z.pgrb2.0p25.f007"
+    assert (
+        PROVIDERS["ifs"].keys(new, 9)[1]
+        == "20260512/06z/ifs/0p25/oper/20260512060000-9h-oper-fc.index"
+    )
