@@ -118,8 +118,10 @@ def _changes(frames: Tensor, flow: Tensor, has_gaps: bool) -> tuple[Tensor, list
     for frame in moved if has_gaps else ():
         state = state.where(~state.isnan(), frame)
     changes = []
-    for earlier in ([frames[:, -1 - lag] for lag in lags], moved):
-        since = [(state - e) * (_CHANGE_GAIN / lag) for lag, e in zip(lags, earlier, strict=True)]
+    # The moved frames pass no gradient, so neither may the one that they are taken from: half a
+    # difference's gradient explodes over a rollout.
+    for last, earlier in ((state, [frames[:, -1 - lag] for lag in lags]), (state.detach(), moved)):
+        since = [(last - e) * (_CHANGE_GAIN / lag) for lag, e in zip(lags, earlier, strict=True)]
         if has_gaps:
             typical = torch.stack(since).detach().nanmean(0).nan_to_num(0.0)
             since = [change.where(~change.isnan(), typical) for change in since]

@@ -136,8 +136,9 @@ def test_the_real_week(real_data, tmp_path):
             made = replay.poll(time, forecast=index != 21)
             if index == 20:
                 assert made.missing_share_at_start == pytest.approx(0.2, abs=0.02)
-                (replay.folder / f"{stamp(time)}.nc").rename(theirs)
-                (replay.folder / f"products/{stamp(time)}.probability.nc").touch()
+            if index == 22:
+                (replay.folder / f"{stamp(times[20])}.nc").rename(theirs)
+                (replay.folder / f"products/{stamp(times[20])}.probability.nc").touch()
             if index == 74:
                 assert not (replay.folder / f"{stamp(times[73])}.nc").exists()
             if time == trained.forecast.start:
