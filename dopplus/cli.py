@@ -22,6 +22,7 @@ COMMANDS = {
     "live": "watch for new scans, and forecast from each",
     "doctor": "check this machine or allocation",
     "demo": "generate a small world, and run DOP+ and DOP on it",
+    "examples": "list the shipped configs and job scripts, or copy them into a folder",
     "import-credit": "convert a model that was trained with NCAR's CREDIT",
 }
 DRY_RUNS = {
@@ -43,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         if name == "demo":
             command.add_argument("dir", nargs="?", default="runs/demo", help="default: %(default)s")
+        elif name == "examples":
+            command.add_argument("dir", nargs="?", help="files that are there already are kept")
+            continue
         else:
             count = "?" if name == "doctor" else None
             command.add_argument("config", nargs=count, help="a YAML file of settings")
@@ -76,7 +80,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     options = vars(known)
     # argparse leaves over the overrides that follow an option.
-    command, overrides = options.pop("command"), options.pop("overrides") + rest
+    command, overrides = options.pop("command"), options.pop("overrides", []) + rest
+    if command == "examples" and overrides:
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
 
     from dopplus.config import load_config
     from dopplus.core.progress import start_logging
@@ -90,6 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module = import_module(f"dopplus.{command.replace('-', '_')}")
         if command == "demo":
             module.execute(options["dir"], overrides, world)
+        elif command == "examples":
+            module.execute(options["dir"])
         else:
             path = options.pop("config")
             config = world.once(lambda: path and load_config(path, overrides))

@@ -10,17 +10,28 @@ from dopplus.core.times import HOUR
 
 class Resources(Section):
     nodes: PositiveInt = 1
+    """How many."""
     ranks_per_node: PositiveInt | None = None
+    """By default one for each GPU, or for each core where there are none."""
     walltime: Duration | None = None
+    """By default the site's longest."""
 
 
 class Jobs(Section):
+    """For `submit` and `sweep`."""
+
     site: str | None = None
+    """`derecho`, `pbs`, `slurm`, or the path of a site file."""
     account: Word | None = None
+    """To charge."""
     prepare: Resources = Resources()
+    """What this stage asks for."""
     train: Resources = Resources()
+    """Likewise."""
     infer: Resources = Resources()
+    """Likewise."""
     score: Resources = Resources()
+    """Likewise."""
 
 
 class NodeKind(Section):

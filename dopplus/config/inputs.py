@@ -36,13 +36,21 @@ SingleLevel = Annotated[str, Field(pattern=r"^(SP|t2m|[UVTQZ][1-9]\d{0,3})$")]
 
 class Observations(Section):
     source: Literal["abi", "mergir", "credit"]
+    """`credit` is for the stores of the paper's authors."""
     path: BucketOrLocation
+    """A file, a folder to search at any depth, or for ABI a bucket."""
     max_missing: float = Field(default=0.25, ge=0, lt=1)
+    """A frame is dropped if any channel lacks a greater share of the cells."""
     bands: Annotated[tuple[Band, ...], Distinct, Field(min_length=1)] = (4, 7, 8, 9, 10, 13)
+    """Of ABI, as `13` or `C13`."""
     satellite: Literal["east", "west", "G16", "G17", "G18", "G19"] | None = None
+    """Needed if the folder has two at one time."""
     scene: Literal["F", "C", "M1", "M2"] | None = None
+    """Likewise."""
     max_zenith: float = Field(default=74.0, gt=0, le=90)
+    """ABI pixels seen at a greater zenith angle, in degrees, are missing."""
     calibration: Calibration = "default"
+    """`credit` is for an imported model."""
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -61,16 +69,24 @@ class Observations(Section):
 
 
 class Guidance(Section):
+    """Leave it out for pure DOP."""
+
     source: Literal["era5", "gfs", "ifs"]
+    """A reanalysis, or forecasts."""
     path: Locations
+    """A file or folder, or a list of them. `fetch` writes to the first."""
     delay: Duration | None = None
+    """From a cycle's time until it is out. By default 4 h for GFS and 9 h for IFS."""
     upper_air: Annotated[tuple[UpperAir, ...], Distinct] = ("U", "V", "T", "Q")
+    """Variables on model levels, which become channels such as `U_ml120`."""
     levels: Annotated[tuple[ModelLevel, ...], Distinct] = (
         *(70, 80, 90, 95, 100, 105, 110, 120, 130, 136, 137),
     )
+    """Those model levels."""
     single_level: Annotated[tuple[SingleLevel, ...], Distinct] = (
         *("SP", "t2m", "V500", "U500", "T500", "Z500", "Q500"),
     )
+    """`SP`, `t2m`, or one of U, V, T, Q and Z with a pressure in hPa."""
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -118,31 +134,50 @@ class Guidance(Section):
 
 
 class Terrain(Section):
+    """Leave it out to train without surface geopotential and land mask."""
+
     path: Location
+    """A netCDF map, or a folder of GeoTIFF tiles."""
     land_mask: Location | None = None
+    """A netCDF file with ERA5's `lsm`. By default, land is what lies above 0 m."""
 
 
 class Fetch(Section):
     era5: Literal["cds", "arco"] = "cds"
+    """Its provider."""
     workers: int = Field(default=8, ge=1, le=64)
+    """Downloads at a time, also for each rank that reads a bucket."""
     attempts: int = Field(default=6, ge=1, le=100)
+    """For each download."""
     abi_url: BucketUrl = NOAA_BUCKETS
+    """This and the other URLs can name a mirror."""
     gfs_url: BucketUrl | WebUrl = GFS_BUCKET
+    """A bucket or a web server."""
     ifs_url: BucketUrl | WebUrl = IFS_BUCKET
+    """Likewise."""
     mergir_url: WebUrl = "https://disc2.gesdisc.eosdis.nasa.gov/opendap/MERGED_IR/GPM_MERGIR.1"
+    """An OPeNDAP server."""
     arco_url: WebUrl = "https://storage.googleapis.com/gcp-public-data-arco-era5/ar"
+    """The folder of the zarr stores."""
     gmted_url: WebUrl = (
         "https://edcintl.cr.usgs.gov/downloads/sciweb1/shared/topo/downloads/GMTED/"
         "Global_tiles_GMTED/300darcsec/mea"
     )
+    """The folder of the tiles."""
 
 
 class Credit(Section):
     """The files of a model that was trained with NCAR's CREDIT."""
 
     config: Location
+    """Their `model.yml`, with its `data` section."""
     weights: Location
+    """`checkpoint.pt`, or safetensors."""
     image_statistics: Location
+    """`data_stats_logC04.nc`, or `data_stats.nc` without log-normal scaling."""
     guidance_mean: Location
+    """The file that their config calls `mean_path`."""
     guidance_std: Location
+    """And `std_path`."""
     static: Location
+    """`static_interpolated.nc`."""

@@ -13,12 +13,19 @@ from pydantic import BaseModel, ValidationError
 from dopplus.config.cluster import Site
 from dopplus.config.schema import Config
 from dopplus.core.errors import InputError
-from dopplus.core.files import shipped
+from dopplus.core.files import read_small, shipped
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
+
+
+class _Typed(str):
+    """A key or a value that knows where it was written."""
+
+    origin: object
+    line: int
 
 
 class _Loader(yaml.BaseLoader):
@@ -28,6 +35,7 @@ class _Loader(yaml.BaseLoader):
     """
 
     depth = 0
+    origin: object = None
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -45,7 +53,11 @@ class _Loader(yaml.BaseLoader):
 
     def construct_scalar(self, node: Any) -> Any:
         is_null = node.style is None and re.fullmatch("~|null|Null|NULL|", node.value)
-        return None if is_null else node.value
+        if is_null:
+            return None
+        typed = _Typed(node.value)
+        typed.origin, typed.line = self.origin, node.start_mark.line + 1
+        return typed
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -58,12 +70,19 @@ class _Loader(yaml.BaseLoader):
 
 
 def load_config(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Config:
-    settings = _read(Path(path), parents=())
+    settings = _read(_find(Path(path)), parents=())
     for override in overrides:
         settings = _merge(settings, _parse_override(override))
     config = _validate(Config, settings, path)
     sweep_members(config)
     return config
+
+
+def _find(name: Path, folder: Path = Path()) -> Path:
+    """`yaml/dop_plus.yaml` is the shipped file, wherever the user has no such file."""
+    path = folder / name.expanduser()
+    is_ours = name.parts[:1] == ("yaml",) and shipped(str(name)).is_file() and not path.exists()
+    return shipped(str(name)) if is_ours else path
 
 
 def load_site(name: str) -> Site:
@@ -101,14 +120,24 @@ def unwritten_members(config: Config) -> list[Config]:
 
 def _validate(kind: type[Settings], settings: object, origin: object) -> Settings:
     try:
-        return kind.model_validate(settings)
+        return kind.model_validate(_plain(settings))
     except ValidationError as error:
-        raise InputError(f"{origin}: {_explain(error, kind)}") from None
+        raise InputError(_explain(error, kind, settings, origin)) from None
+
+
+def _plain(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {_plain(key): _plain(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return list(map(_plain, settings))
+    return str(settings) if isinstance(settings, _Typed) else settings
 
 
 def _parse(text: str | bytes, origin: object) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        loader = _Loader(text)
+        loader.origin = origin
+        return loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: {error.problem}") from None
@@ -119,13 +148,9 @@ def _parse(text: str | bytes, origin: object) -> Any:
 def _read(path: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in parents:
         raise InputError(f"{path} extends itself")
-    try:
-        with path.open("rb") as file:
-            text = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the config {path}: {error.strerror}") from None
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config")
+    if len(parents) > MAX_DEPTH:
+        raise InputError(f"{parents[0]} extends over {MAX_DEPTH} files in a row")
+    text = read_small(path, MAX_BYTES, "config")
     settings = _parse(text, path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} does not hold settings of the form 'key: value'")
@@ -134,9 +159,7 @@ def _read(path: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
         return settings
     if not isinstance(base, str):
         raise InputError(f"{path}: extends must name one file")
-    return _merge(
-        _read(path.parent / Path(base).expanduser(), (*parents, path.resolve())), settings
-    )
+    return _merge(_read(_find(Path(base), path.parent), (*parents, path.resolve())), settings)
 
 
 def _merge(base: Any, update: Any) -> Any:
@@ -168,8 +191,22 @@ def _known_keys(section: type[BaseModel], prefix: str = "") -> list[str]:
     return keys
 
 
-def _explain(error: ValidationError, kind: type[BaseModel]) -> str:
-    problems = []
+def _place(settings: Any, keys: Sequence[int | str]) -> str | None:
+    """The file and line of the value at `keys`, or else of its key. None for an override."""
+    written = None
+    for key in keys:
+        if isinstance(settings, dict) and key in settings:
+            written, settings = next(own for own in settings if own == key), settings[key]
+        elif isinstance(settings, list) and isinstance(key, int):
+            settings = settings[key] if key < len(settings) else None
+    written = settings if isinstance(settings, str) else written
+    if isinstance(written, _Typed) and isinstance(written.origin, Path):
+        return f"{written.origin}, line {written.line}"
+    return None
+
+
+def _explain(error: ValidationError, kind: type[BaseModel], settings: Any, origin: object) -> str:
+    problems, last = [], None
     # Unknown keys first: a misspelt key is also the cause of a missing one.
     for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
         key = ".".join(map(str, problem["loc"]))
@@ -184,4 +221,6 @@ def _explain(error: ValidationError, kind: type[BaseModel]) -> str:
             problems.append(f"{key} must hold settings of the form 'key: value'")
         else:
             problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}")
+        if (place := _place(settings, problem["loc"]) or origin) != last:
+            problems[-1], last = f"{place}: {problems[-1]}", place
     return "; ".join(problems[:10])

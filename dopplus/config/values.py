@@ -69,6 +69,15 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
+def at_most(limit: int) -> AfterValidator:
+    def check(values: tuple[int, ...]) -> tuple[int, ...]:
+        if max(values, default=0) > limit:
+            raise ValueError(f"{max(values)} is over the limit of {limit}")
+        return values
+
+    return AfterValidator(check)
+
+
 def _url(url: str) -> str:
     if "@" in url or "?" in url:
         raise ValueError("a URL must not hold credentials or a query; see docs/data.md")

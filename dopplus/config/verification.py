@@ -27,28 +27,45 @@ class Outside(Section):
     """Forecasts that something else made."""
 
     source: Literal["netcdf", "mpas"] = "netcdf"
+    """CF netCDF, or JEDI's HofX files."""
     path: Location
+    """A file or folder."""
     time_shift: Shift = 0 * MINUTE
+    """Added to their times, such as `-10min`."""
     variables: dict[str, str] = {}
+    """Which variable holds each channel, where their names differ."""
 
 
 class Score(Section):
     conventions: Literal["default", "paper"] = "default"
+    """Sets whichever of the next four are unset."""
     weighting: Literal["area", "none"] | None = None
+    """Of cells: `area`, and in the paper `none`."""
     pooling: Literal["sums", "starts"] | None = None
+    """Add up over starts and then divide (`sums`), or as in the paper average each start's
+    score."""
     taper: bool | None = None
+    """A Hann taper for spectra: true, and in the paper false."""
     block: Duration | None = None
+    """The span of starts that the bootstrap draws together: a day, and in the paper each start."""
     regions: Annotated[tuple[Region, ...], Distinct, Field(min_length=1)] | None = None
+    """By default, all that meet the grid."""
     thresholds: Annotated[tuple[Kelvins, ...], Distinct, Field(min_length=1, max_length=32)] = (
         235.0,
         255.0,
     )
+    """In kelvins."""
     windows: Annotated[tuple[PositiveInt, ...], Distinct, Field(min_length=1, max_length=256)] = (
         PAPER_WINDOWS
     )
+    """Of the FSS, in cells."""
     event_bands: tuple[Annotated[Band, Field(ge=7)], ...] | None = None
+    """The ABI bands, from 7 up, that get FSS, confusion and Brier scores. By default the window
+    channel."""
     baselines: Annotated[tuple[Baseline, ...], Distinct] | None = None
+    """By default `persistence`, `optical_flow`, and for ensembles `jittered_flow`."""
     outside: dict[Name, Outside] = {}
+    """Other forecasts, by name."""
 
     def resolved(self) -> "Score":
         """The same, with `conventions` filling in whatever is not set."""
@@ -78,16 +95,25 @@ class Area(Section):
 
 class Case(Section):
     start: Instant | None = None
+    """By default, cases are spread over the starts."""
     area: Area | None = None
+    """The part to show, with `south`, `north`, `west` and `east`."""
 
 
 class Report(Section):
     model: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The one that the others are compared with. By default `model.name`."""
     models: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] | None = None
+    """The others in the main figures. By default all; of more than three, those in no ablation."""
     band: Band | None = None
+    """Of the scorecard and the figures. By default the window channel."""
     region: Region = "all"
+    """Likewise."""
     cases: Annotated[tuple[Case, ...], Field(max_length=20)] = (Case(), Case())
+    """A list, for the maps; by default two. The first is also the loop's."""
     ablation_case: Case = Case()
+    """The same, for the ablations' maps."""
     case_leads: Annotated[tuple[Duration, ...], Field(min_length=1, max_length=8)] = tuple(
         hours * HOUR for hours in (1, 2, 3, 5)
     )
+    """The maps take the nearest leads that the models share."""

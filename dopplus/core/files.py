@@ -4,12 +4,15 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache, wraps
 from pathlib import Path
+from typing import Any, TypeVar
 
 from dopplus.core.errors import InputError
 
+Reader = TypeVar("Reader", bound=Callable[..., Any])
 MODEL_FILE = "model.safetensors"
 
 
@@ -36,9 +39,39 @@ def remove_partials(folder: Path) -> None:
         leftover.unlink()
 
 
+def read_small(path: Path, limit: int, what: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+    if len(content) > limit:
+        raise InputError(f"{path} is over {limit:,} bytes, too large for a {what}")
+    return content
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def cached_until_changed(size: int) -> Callable[[Reader], Reader]:
+    """For a function whose first argument is a path: its last results, while those files stand."""
+
+    def decorate(read: Any) -> Any:
+        cached = lru_cache(size)(lambda _, *arguments: read(*arguments))
+
+        @wraps(read)
+        def current(path: str | Path, *rest: Any) -> Any:
+            status = os.stat(path)
+            # The process is in the key because an HDF5 handle must not cross a fork.
+            return cached(
+                (os.getpid(), status.st_ino, status.st_mtime_ns, status.st_size), path, *rest
+            )
+
+        return current
+
+    return decorate
 
 
 def file_version(path: Path) -> tuple[str, int, int]:

@@ -35,10 +35,15 @@ class Grid(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     south: float = Field(ge=-90, le=90)
+    """The first row's latitude."""
     north: float = Field(ge=-90, le=90)
+    """The last row's."""
     west: float = Field(ge=-360, le=360)
+    """The first column's longitude, on -180 to 180 or 0 to 360."""
     east: float = Field(ge=-360, le=540)
+    """The last column's."""
     step: float = Field(ge=1e-4)
+    """Degrees between centres."""
 
     @model_validator(mode="after")
     def _normalise(self) -> Self:

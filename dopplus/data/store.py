@@ -1,9 +1,8 @@
 """One part of an archive: a folder of daily shards that share their settings."""
 
 import json
-import os
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +10,13 @@ import numpy as np
 
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError
-from dopplus.core.files import check_format, differences, fingerprint, write_text
+from dopplus.core.files import (
+    cached_until_changed,
+    check_format,
+    differences,
+    fingerprint,
+    write_text,
+)
 from dopplus.core.grid import Axis
 from dopplus.core.times import Time, Times, show, stamp
 from dopplus.data.shard import FORMAT_VERSION, Frame, Packed, Shard, record_type, write_shard
@@ -19,8 +24,8 @@ from dopplus.data.shard import FORMAT_VERSION, Frame, Packed, Shard, record_type
 DESCRIPTION = "settings.json"
 
 
-@lru_cache(maxsize=32)
-def _open(path: Path, *version: int) -> Shard:
+@cached_until_changed(32)
+def _open(path: Path) -> Shard:
     return Shard(path)
 
 
@@ -68,9 +73,7 @@ class Store:
         return self.folder / f"{time.astype('M8[D]')}.h5"
 
     def shard(self, path: Path) -> Shard:
-        status = path.stat()
-        # The process is in the key because an HDF5 handle must not cross a fork.
-        return _open(path, os.getpid(), status.st_ino, status.st_mtime_ns)
+        return _open(path)
 
     @property
     def paths(self) -> list[Path]:

@@ -112,6 +112,7 @@ class Plan:
         _check_fit(config, config.forecast_model, card)
         check_members(settings.members, card.dynamics.noise)
         self.inputs = Inputs(config, card.clock, bool(card.guidance))
+        self._trained_on = card.recipe.get("periods", {}).get("train", ["NaT", "NaT"])
         # What else a forecast depends on, where it differs from a single one of the paper's kind.
         self._others: list[object] = [settings.members, settings.seed] * card.dynamics.noise
         if card.grid != config.grid and card.statics:
@@ -123,6 +124,11 @@ class Plan:
         self.problems = list(filter(None, problems))
         if not self.starts.size:
             raise InputError(_failures(self.problems))
+
+    def starts_in_training(self) -> Times:
+        """Those whose forecasts reach into the training period."""
+        first, last = np.array(self._trained_on, "M8[s]")
+        return self.starts[(self.starts < last) & (self.starts + self.outputs.leads[-1] > first)]
 
     def made_from(self, start: Time) -> str:
         written = [self.outputs.channels, self.outputs.leads.tolist(), *self._others]
@@ -137,6 +143,10 @@ def run_campaign(config: Config, world: World) -> None:
         plan = Plan(config, world)
         for problem in plan.problems:
             log.warning("no forecast: %s", problem)
+        if (seen := plan.starts_in_training()).size:
+            log.warning(
+                "the model trained on %s: its scores there flatter it", some_of(map(show, seen), 3)
+            )
         wanted = {start: plan.made_from(start) for start in plan.starts if settings.write}
         due = {
             s: made

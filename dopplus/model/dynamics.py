@@ -104,7 +104,8 @@ def _without_specks(frames: Tensor) -> Tensor:
     total, count = (
         F.avg_pool2d(x, 3, 1, 1) for x in (flat.nan_to_num(0.0), flat.isfinite().float())
     )
-    return frames.where(~gaps, (total / count).view_as(frames))
+    # A cell on the rim of a hole has three neighbours, all on one side.
+    return frames.where(~gaps, (total / count).where(count > 3.5 / 9, torch.nan).view_as(frames))
 
 
 def _changes(frames: Tensor, flow: Tensor, has_gaps: bool) -> tuple[Tensor, list[Tensor]]:

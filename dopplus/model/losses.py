@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from dopplus.config.schema import Training
+
+BLOCK_CELLS = 16
 
 
 def almost_fair_crps(members: Tensor, truth: Tensor, alpha: float) -> Tensor:
@@ -34,15 +37,29 @@ def objective(settings: Training, members: Tensor, truth: Tensor, row_weights: T
     if settings.loss == "crps":
         score = partial(almost_fair_crps, alpha=settings.crps_alpha)
 
-    def mean(members: Tensor, truth: Tensor) -> Tensor:
-        weights = row_weights[:, None, : truth.shape[-2], None] * truth.isfinite()
+    def mean(members: Tensor, truth: Tensor, rows: Tensor = row_weights) -> Tensor:
+        weights = rows[:, None, : truth.shape[-2], None] * truth.isfinite()
         total = (weights * score(members, truth.nan_to_num(0.0, 0.0, 0.0))).sum((1, 2, 3))
         return total / weights.sum((1, 2, 3)).clamp(min=1e-12)
 
+    # A score of single cells cannot tell cloud from noise with the same values, nor members that
+    # differ in whole storms from ones that differ in specks.
     loss = mean(members, truth)
-    # A score of single cells cannot tell cloud from noise with the same values.
     for axis in (-2, -1) if settings.gradient_weight else ():
         loss = loss + settings.gradient_weight / 2 * mean(
             members.diff(dim=axis), truth.diff(dim=axis)
         )
+    if settings.block_weight:
+        known = truth.isfinite()
+        share = _blocks(known.float())
+        means = _blocks(members * known[:, None]) / share[:, None].clamp(min=1e-6)
+        rows = row_weights[:, ::BLOCK_CELLS]
+        loss = loss + settings.block_weight * mean(
+            means, _blocks(truth.nan_to_num(0.0)) / share, rows
+        )
     return loss
+
+
+def _blocks(fields: Tensor) -> Tensor:
+    means = F.avg_pool2d(fields.flatten(0, -3), BLOCK_CELLS, ceil_mode=True)
+    return means.unflatten(0, fields.shape[:-2])

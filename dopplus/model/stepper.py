@@ -29,7 +29,7 @@ Network = WXFormer | TunedWXFormer | UNet
 # The most cells that measuring the flow and moving along it reach, beyond the network's own.
 MOTION_REACH = 96
 # Of the gradient, for each step back. Clouds are chaotic: from far ahead it is mostly noise.
-GRADIENT_KEPT = 0.8
+GRADIENT_KEPT = 0.9
 MEMBERS_AT_ONCE_ON_A_GPU = 8
 
 

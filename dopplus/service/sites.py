@@ -10,6 +10,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from dopplus.core.errors import InputError, some_of
+from dopplus.core.files import read_small
 from dopplus.core.grid import Grid
 from dopplus.core.progress import log
 
@@ -54,13 +55,7 @@ def read_sites(path: Path, grid: Grid) -> list[Site]:
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """Each line's number, name, latitude and longitude."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the sites {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a list of sites")
+    content = read_small(path, MAX_BYTES, "list of sites")
     text = str(from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
     # The separator depends on the spreadsheet's language: the one that gives the headings is it.
     for separator in ",;\t":

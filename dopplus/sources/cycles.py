@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from dopplus.config.inputs import NEAR_GROUND, Guidance
 from dopplus.core import regrid
 from dopplus.core.channels import GRAVITY, Floats
 from dopplus.core.errors import some_of
-from dopplus.core.files import file_version
+from dopplus.core.files import cached_until_changed
 from dopplus.core.grid import Grid
 from dopplus.core.times import HOUR, Time, Times, show
 from dopplus.sources import grib
@@ -45,8 +44,8 @@ def _cycle_and_step(get: Any) -> tuple[Time, int]:
     return cycle, int((grib.time_of(get, "validity") - cycle) // HOUR)
 
 
-@lru_cache(maxsize=4096)
-def _first_message(path: str, version: object) -> tuple[Time, int]:
+@cached_until_changed(4096)
+def _first_message(path: str) -> tuple[Time, int]:
     with grib.message_at(path, 0) as get:
         return _cycle_and_step(get)
 
@@ -71,7 +70,7 @@ class CycleFiles:
         for root in roots:
             for path in filter(_NAME.search, find_files(root, [""], "guidance.path")):
                 with self.listing.noting_failure(path):
-                    cycle, step = _first_message(path, file_version(Path(path)))
+                    cycle, step = _first_message(path)
                     self.paths[cycle][step] = path
 
     def of(self, cycle: Time, hour: Time) -> dict[int, str]:

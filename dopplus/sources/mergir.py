@@ -1,13 +1,13 @@
 """NCEP/CPC merged infrared (GPM_MERGIR): one window channel every half hour."""
 
 import re
-from functools import lru_cache
 
 import numpy as np
 import xarray as xr
 
 from dopplus.config.inputs import Observations
 from dopplus.core.channels import Floats, channel
+from dopplus.core.files import cached_until_changed
 from dopplus.core.grid import Grid
 from dopplus.core.regrid import CellMeans
 from dopplus.core.times import Time, Times
@@ -26,8 +26,8 @@ def _open(path: str) -> xr.Dataset:
     return dataset
 
 
-@lru_cache(maxsize=4096)
-def _times(path: str, version: object) -> Times:
+@cached_until_changed(4096)
+def _times(path: str) -> Times:
     """Kept, since a live service lists the same files every few seconds."""
     return _open(path).time.values.astype("M8[s]")
 
@@ -48,7 +48,7 @@ class MergedIr(Source):
             hour = "{}-{}-{}T{}".format(*name.groups())
             times = np.array([f"{hour}:00", f"{hour}:30"], "M8[s]")
         else:
-            times = _times(path, self.version(path))
+            times = _times(path)
         for time in times:
             self.listing.files[time] = (*self.listing.files.get(time, ()), path)
 

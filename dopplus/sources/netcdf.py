@@ -1,8 +1,6 @@
 """Gridded netCDF files and zarr stores, under one set of coordinate names."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from os import stat
 from shutil import copyfileobj
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -16,6 +14,7 @@ from scipy.io import netcdf_file
 from dopplus.core import regrid
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError, require
+from dopplus.core.files import cached_until_changed
 from dopplus.core.grid import Axis, Grid
 from dopplus.core.times import Time, show, to_seconds
 from dopplus.sources.base import is_zarr
@@ -53,17 +52,12 @@ def row_of(dataset: xr.Dataset, time: Time) -> int:
     return int(rows[0])
 
 
+@cached_until_changed(16)
 def open_gridded(path: str, member: str | None = None) -> xr.Dataset:
     """A lazy, standardised netCDF file, zarr store, or netCDF `member` of a zip file.
 
     The last few stay open, as each holds many times.
     """
-    status = stat(path)
-    return _open(path, member, status.st_mtime_ns, status.st_size)
-
-
-@lru_cache(maxsize=16)
-def _open(path: str, member: str | None, *version: int) -> xr.Dataset:
     if is_zarr(path):
         return open_zarr(path)
     if member is None:

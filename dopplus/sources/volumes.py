@@ -4,14 +4,13 @@ import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from os import stat
 from typing import Protocol
 
 import numpy as np
 import xarray as xr
 
 from dopplus.core.channels import Floats
+from dopplus.core.files import cached_until_changed
 from dopplus.core.grid import Axis
 from dopplus.core.times import Span, Time, Times
 from dopplus.sources.base import is_zarr
@@ -52,13 +51,8 @@ class Volume(Protocol):
         ...
 
 
+@cached_until_changed(16)
 def open_volumes(path: str) -> Sequence[Volume]:
-    status = stat(path)
-    return _open(path, status.st_mtime_ns, status.st_size)
-
-
-@lru_cache(maxsize=16)
-def _open(path: str, *version: int) -> Sequence[Volume]:
     """By content: the CDS sends zip files and GRIB under whatever name was asked for."""
     magic = b""
     if not is_zarr(path):

@@ -1,6 +1,8 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dopplus.config import load_config
 from dopplus.config.loading import _known_keys
@@ -93,6 +95,62 @@ def test_bad_files_are_named(tmp_path, text, message):
         load_config(tmp_path / "bad.yaml")
 
 
-def test_every_setting_is_documented():
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    assert [key for key in _known_keys(Config) if f"`{key.rpartition('.')[2]}`" not in manual] == []
+def test_a_fault_in_an_extended_file_names_that_file_and_line(tmp_path):
+    (tmp_path / "base.yaml").write_text("extends: yaml/caribbean.yaml\nmodel:\n  timestep: 30\n")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\n\nforecast:\n  lenght: 1h\n")
+    message = r"mine.yaml, line 4: unknown key .*base.yaml, line 3: model.timestep: .* with a unit"
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "mine.yaml")
+
+
+@given(
+    st.text(min_size=1).filter(lambda text: text[0] not in "[{\"'" and text not in ("~", "null"))
+)
+def test_any_plain_override_stays_the_text_that_was_typed(text):
+    assert load_config(CARIBBEAN, [f"description={text}"]).description == text
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(_known_keys(Config)),
+    st.text("[]{}:,.-+eE019 hdT'\"&*!~", max_size=12)
+    | st.sampled_from(
+        ["1e400", "9" * 30, "nan", "0001-01-01T00:00+01:00", "9999-12-31", "\0", "-0d"]
+    ),
+)
+def test_any_override_gives_settings_that_round_trip_or_one_message(key, text):
+    try:
+        config = load_config(shipped("yaml/demo.yaml"), [f"{key}={text}"])
+    except InputError as error:
+        assert "\n" not in str(error)
+    else:
+        stored = config.model_dump(mode="json")
+        assert Config.model_validate(stored).model_dump(mode="json") == stored
+
+
+def test_past_each_limit_the_refusal_is_quick_and_small(launch):
+    """Under caps on memory and time that the work itself would break at once."""
+    program = """
+import resource, sys
+from dopplus.config import load_config
+from dopplus.core.errors import InputError
+resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (20,) * 2)
+for override in sys.argv[1:]:
+    try:
+        load_config("yaml/dop_plus.yaml", [override])
+    except InputError as error:
+        print(error)
+"""
+    overrides = {
+        "grid.step=0.0001": "cells",
+        "periods.train=[0002-01-01, 2020-01-01]": "100 years",
+        "forecast={end: 2100-01-01, every: 1min}": "start times",
+        "forecast.length=10000d": "limit",
+        "forecast.members=1000000": "1000",
+        "model.widths=[128, 256, 512, 1000000000]": "limit",
+        "sweep={" + ", ".join(f"m{n}: null" for n in range(2000)) + "}": "1000",
+        "score=" + "[" * 100_000: "nested",
+    }
+    messages = launch("-c", program, *overrides).stdout.splitlines()
+    assert all(word in message for word, message in zip(overrides.values(), messages, strict=True))

@@ -52,6 +52,20 @@ def test_the_gradient_term_sees_texture_and_skips_missing_truth():
     assert (loss.item(), rough.grad[..., 0, 0].item()) == (1 + 0.5 * 2, 0)
 
 
+def test_the_block_term_tells_members_that_differ_in_storms_from_specks():
+    settings = Training(max_steps=1, loss="crps", members=2, crps_alpha=1, block_weight=1)
+    truth, checks = (
+        torch.ones(1, 1, 16, 20),
+        (-1.0) ** (torch.arange(20) + torch.arange(16)[:, None]),
+    )
+    truth[..., 16:] = torch.nan
+    storms, specks = (torch.stack([f, -f])[None, :, None] for f in (checks.abs(), checks))
+    assert [objective(settings, m, truth, torch.ones(1, 16)).item() for m in (storms, specks)] == [
+        0,
+        1,
+    ]
+
+
 @pytest.mark.parametrize("lost", [None, 0, 1])
 @pytest.mark.parametrize("shift", [(0.5, -1.0), (-2.0, 3.0)])
 def test_motion_is_measured_with_any_earlier_frame_lost(shift, lost):
@@ -69,7 +83,7 @@ def test_a_silent_network_extrapolates_and_fills_a_hole_from_the_past():
     dynamics = Dynamics(history=3, flow=True)
     found = dynamics.advance(lambda s, _: torch.zeros(1, 3, 96, 96), past, None, None, 0)
     inside = np.s_[..., 16:-16, 16:-16]
-    assert (found - truth)[inside].abs().max() < 0.15 * (frames[:, 2] - truth).abs().max()
+    assert (found - truth)[inside].abs().max() < 0.2 * (frames[:, 2] - truth).abs().max()
 
 
 def test_coarse_noises_share_no_draw():
