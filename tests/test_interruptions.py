@@ -55,7 +55,7 @@ def interrupted(launch, tiny_yaml, finished, tmp_path_factory):
 def test_a_full_disk_is_one_message_and_status_1(interrupted):
     outcomes, log, _ = interrupted
     assert outcomes == {stage: [1, 1, 1, 0] for stage in outcomes}
-    assert "Traceback" not in log
+    assert "Traceback" not in log, log[log.find("Traceback") :][:3000]
 
 
 def test_the_results_are_those_of_a_clean_run(interrupted):

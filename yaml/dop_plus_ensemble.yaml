@@ -10,18 +10,22 @@ model:
   predict: flow
   noise: true
   sun_angles: true
+  bounded: true
 training:
   epochs: 12
   batch_size: 32
   crop: 512
-  horizons: [1, 3, 6, 18]
+  horizons: [1, 3, 6, 18, 36]
+  lead_decay: 0.5
   loss: crps
   members: 2
   gradient_weight: 0.3
+  block_weight: 0.7
   gaps: 0.15
   optimizer: muon
   weight_decay: 0.05
   average_steps: 1000
+  activation_checkpointing: true
   cycles: 1
   validations: 24
   rollout_steps: 18

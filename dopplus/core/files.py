@@ -29,6 +29,13 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         os.replace(partial, path)
+    except OSError as error:
+        error.filename = error.filename or (str(path) if error.errno else None)
+        raise
+    except RuntimeError as error:
+        if not str(error).startswith("NetCDF: HDF error"):  # All that it says of a failed write.
+            raise
+        raise OSError(f"cannot write {path}: is its disk full?") from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -56,7 +56,10 @@ def save(
         # safetensors writes through a private temporary file; colleagues must be able to read it.
         partial.touch()
         mode = partial.stat().st_mode
-        save_file(tensors, partial, metadata)
+        try:
+            save_file(tensors, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
         partial.chmod(mode)
         with partial.open("rb") as written:  # A node that crashes must not leave it half on disk.
             os.fsync(written.fileno())

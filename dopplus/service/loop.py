@@ -102,7 +102,7 @@ class Service:
         try:
             yield
         except Exception as error:
-            # A full disk reaches us from HDF5 as a RuntimeError.
+            # A full disk reaches us from netCDF as a RuntimeError.
             if not isinstance(error, InputError | RuntimeError | OSError):
                 traceback.print_exc()
             self.errors.append(error.with_traceback(None))

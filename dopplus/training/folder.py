@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     job: int = 0
+    horizon: int = 1
     validation_due: bool = False
     loss_scale: dict[str, Any] = field(default_factory=dict)
 
@@ -108,10 +110,12 @@ class RunFolder:
             self.resume.replace(self.previous)
         newest.replace(self.resume)
 
-    def best_loss(self) -> float:
-        if not self.model.exists():
-            return float("inf")
-        return checkpoint.read_header(self.model).notes["validation_loss"]
+    def best_loss(self, horizon: int) -> float:
+        """A model from an earlier part of the curriculum never stands in the way of a later one."""
+        notes = checkpoint.read_header(self.model).notes if self.model.exists() else None
+        return (
+            notes["validation_loss"] if notes and notes.get("horizon", 1) == horizon else math.inf
+        )
 
     def is_validated(self, step: int) -> bool:
         return self.model.exists() and any(int(r["step"]) == step for r in self.validations.rows())

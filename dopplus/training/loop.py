@@ -171,7 +171,8 @@ class _Run:
 
     def _stream(self) -> Iterator[Batch]:
         """Samples as long as the curriculum now asks for."""
-        horizon = self.schedule.horizon(self.position.step, self.position.seconds)
+        position = self.position
+        horizon = position.horizon = self.schedule.horizon(position.step, position.seconds)
         if horizon not in self.streams:
             self._close_stream()
             self.streams[horizon] = self._batches(horizon)
@@ -265,9 +266,9 @@ class _Run:
         )
 
         def keep_if_best() -> None:
-            best = loss < self.folder.best_loss()
+            best = loss < self.folder.best_loss(self.position.horizon)
             if best:
-                notes = {"step": step, "validation_loss": loss}
+                notes = {"step": step, "validation_loss": loss, "horizon": self.position.horizon}
                 checkpoint.save(self.folder.model, self.average.stepper, notes)
             # Last, since this row is what marks a run at its limit as finished.
             self._record("validation", self.folder.validations, losses)

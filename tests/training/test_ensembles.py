@@ -59,7 +59,7 @@ def test_a_stopped_run_resumes_with_its_curriculum_muon_and_average(
 def test_the_average_is_what_is_kept_and_a_rollout_is_what_judges_it(ensemble):
     header = checkpoint.read_header(ensemble.forecast_model)
     assert header.notes["validation_loss"] == pytest.approx(
-        column(ensemble, "rollout_loss", "validation").min()
+        column(ensemble, "rollout_loss", "validation").iloc[-1]
     )
     name = "stem.weight"
     state = load_file(
