@@ -1,7 +1,9 @@
 import os
 import pty
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -102,3 +104,30 @@ def test_the_demo_puts_dop_plus_ahead_of_dop_ahead_of_persistence(demo):
     assert (errors.dop_plus < errors.dop).all()
     assert (errors.dop < errors.persistence).all()
     assert "Generated data" in (demo / "report/index.html").read_text()
+
+
+def test_a_wheel_holds_its_configs_jobs_and_templates(launch, tmp_path):
+    root, source = Path(__file__).parents[1], tmp_path / "source"
+    for name in ("dopplus", "yaml", "jobs"):
+        shutil.copytree(root / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(root / name, source)
+    built = launch("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", source)
+    assert built.returncode == 0, built.stderr
+    copied = launch(
+        "-P",
+        "-m",
+        "dopplus",
+        "examples",
+        tmp_path / "out",
+        env={"PYTHONPATH": str(tmp_path / "site")},
+    )
+    assert copied.returncode == 0, copied.stderr
+
+    def names(folder, pattern):
+        return {path.relative_to(folder) for path in folder.glob(pattern) if path.is_file()}
+
+    for pattern in ("yaml/**/*", "jobs/**/*"):
+        assert names(tmp_path / "out", pattern) == names(root, pattern)
+        assert names(tmp_path / "site/dopplus", pattern) == names(root, pattern)
+    assert names(tmp_path / "site", "dopplus/*/templates/*") == names(root, "dopplus/*/templates/*")

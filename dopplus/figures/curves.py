@@ -57,8 +57,10 @@ def band_curves(maess: xr.DataArray) -> Figure:
         style = styles[channel(name).long_name] = {"color": colour, "marker": marker, "ms": 3}
         _draw(axes, maess.sel(channel=name), **style)
     axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
-    if maess.min() < -1 < maess.max():  # One band that fails must not flatten the rest.
+    if maess.min() < -2:  # One band that fails must not flatten the rest.
         axes.set_yscale("symlog", linthresh=1, linscale=3)
+        ticks = [t for t in (-1000, -100, -10, -3, -1, -0.5, 0, 0.5, 1) if t >= maess.min()]
+        axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     _finish(axes, _LABELS["maess"])
     key(axes, styles)
     return figure

@@ -5,10 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from dopplus.core.channels import channel
-from dopplus.figures.style import LINES, Styles, key, lead_label, panels, with_units
+from dopplus.figures.style import (
+    LINES,
+    Styles,
+    key,
+    lead_label,
+    panels,
+    plain_log_ticks,
+    with_units,
+)
 
 
 def spectral_ratios(scores: xr.Dataset, styles: Styles, leads: Sequence[int]) -> Figure:
@@ -20,9 +27,9 @@ def spectral_ratios(scores: xr.Dataset, styles: Styles, leads: Sequence[int]) ->
             axes.plot(scores.wavelength_km, ratio, linestyle=line, **style)
     axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     axes.set(xscale="log", xlabel="Wavelength (km)", ylabel="log₁₀ of forecast over observed power")
-    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    plain_log_ticks(axes.xaxis)
     axes.invert_xaxis()
-    axes.grid(alpha=0.25, which="both")
+    axes.grid(alpha=0.25)
     times = {
         lead_label(lead): {"color": "0.3", "linestyle": line}
         for lead, line in zip(leads, LINES[::2], strict=False)

@@ -7,9 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from dopplus.figures.style import DIVERGING, panels, spoken
+from dopplus.figures.style import DIVERGING, panels, plain_log_ticks, spoken
 
 
 def _limit(values: np.ndarray) -> float:
@@ -41,7 +40,7 @@ def fss_differences(
                 if min(margin.shape) > 1 and (margin > 0).any() and (margin < 0).any():
                     axes.contour(hours, km, margin, [0], colors="k", linestyles=line, linewidths=1)
         row[0].set(ylabel="Window (km)", yscale="log", ylim=(0.9 * km[0], 1.1 * km[-1]))
-        row[0].yaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+        plain_log_ticks(row[0].yaxis)
         figure.colorbar(mesh, ax=row, pad=0.01, aspect=15, label=f"{model} minus\n{rival}")
     for top, bottom, event in zip(grid[0], grid[-1], events, strict=True):
         top.set_title(spoken(event))
@@ -53,7 +52,7 @@ def _matrix(axes: Axes, shares: xr.DataArray, colours: np.ndarray, **scale: obje
     image = axes.imshow(colours, aspect="auto", **scale)  # type: ignore[arg-type]
     for (row, column), share in np.ndenumerate(shares.values):
         dark = np.mean(image.to_rgba(colours[row, column])[:3]) < 0.5
-        text = f"{share:.2f}".replace("-0.00", "0.00") if np.isfinite(share) else ""
+        text = f"{share:z.2f}" if np.isfinite(share) else ""
         look = {"color": "w" if dark else "k", "fontsize": 8, "in_layout": False}
         axes.text(column, row, text, ha="center", va="center", **look)  # type: ignore[arg-type]
     names = [spoken(name) for name in shares.observed_category.values]

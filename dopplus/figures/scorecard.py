@@ -50,7 +50,7 @@ def tables(chosen: Selection) -> Iterator[tuple[str, Table]]:
 
 
 def _interval(low: Any, high: Any, decimals: int) -> str:
-    return f"{low:.{decimals}f} to {high:.{decimals}f}" if np.isfinite(low) else ""
+    return f"{low:z.{decimals}f} to {high:z.{decimals}f}" if np.isfinite(low) else ""
 
 
 def _values(scores: xr.Dataset, main: str, decimals: int, ideal: float) -> Table:
@@ -61,7 +61,7 @@ def _values(scores: xr.Dataset, main: str, decimals: int, ideal: float) -> Table
     columns = (scores.value.values, scores.low.values, scores.high.values, best, significant)
     return {
         str(model): [
-            Cell(f"{value:.{decimals}f}", _interval(low, high, decimals), *map(bool, marks))
+            Cell(f"{value:z.{decimals}f}", _interval(low, high, decimals), *map(bool, marks))
             if np.isfinite(value)
             else Cell("n/a")
             for value, low, high, *marks in zip(*row, strict=True)
@@ -78,7 +78,7 @@ def _differences(scores: xr.Dataset, main: str, decimals: int) -> Table:
         ends = (ours[f"difference_{end}"].sel(reference=other).values for end in ("low", "high"))
         table[other] = [
             Cell(
-                f"{gap:+.{decimals}f} ({_interval(low, high, decimals)})",
+                f"{gap:+z.{decimals}f} ({_interval(low, high, decimals)})",
                 significant=low * high > 0,
             )
             if np.isfinite(low)

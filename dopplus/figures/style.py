@@ -5,7 +5,9 @@ from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 # Okabe and Ito's colours, which stay distinct under every common colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -44,6 +46,11 @@ def key(axes: Axes, styles: Styles, lines: Sequence[str] = ()) -> None:
     entries = [axes.plot([], **style)[0] for style in styles.values()]
     entries += [axes.plot([], line, color="0.3")[0] for line, _ in zip(LINES, lines, strict=False)]
     axes.figure.legend(entries, [*styles, *lines], loc="outside right center", frameon=False)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    axis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+    axis.set_major_formatter("{x:g}")
 
 
 def with_units(label: str, units: object) -> str:

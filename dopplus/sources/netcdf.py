@@ -1,9 +1,11 @@
 """Gridded netCDF files and zarr stores, under one set of coordinate names."""
 
+import os
 from dataclasses import dataclass
 from shutil import copyfileobj
 from tempfile import NamedTemporaryFile
 from typing import Any
+from weakref import WeakValueDictionary
 from zipfile import ZipFile
 
 import netCDF4
@@ -23,6 +25,7 @@ from dopplus.sources.direct import as_slice, read_directly
 SUFFIXES = (".nc", ".nc4")
 MAX_UNPACKED_BYTES = 32_000_000_000
 _NAMES = {"latitude": "lat", "longitude": "lon", "valid_time": "time"}
+_HANDLES: WeakValueDictionary[tuple[int, ...], netCDF4.Dataset] = WeakValueDictionary()
 
 
 def standardise(dataset: xr.Dataset) -> xr.Dataset:
@@ -76,6 +79,21 @@ def open_zarr(store: Any, consolidated: bool = False) -> xr.Dataset:
     return standardise(xr.open_dataset(store, engine="zarr", decode_timedelta=False, **options))
 
 
+def _handle(path: str) -> netCDF4.Dataset:
+    """One for each file, however often it is opened.
+
+    HDF5 crashes if a file with a string variable, such as ERA5's `expver`, is open twice and one
+    handle is closed.
+    """
+    status = os.stat(path)
+    key = os.getpid(), status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
+    if (opened := _HANDLES.get(key)) is None or not opened.isopen():
+        # Each variable of each open file would otherwise keep up to 64 MB.
+        netCDF4.set_chunk_cache(4_000_000)
+        opened = _HANDLES[key] = netCDF4.Dataset(path)
+    return opened
+
+
 def open_netcdf(path: str) -> xr.Dataset:
     """Lazy, and decoded but for its durations."""
     with open(path, "rb") as file:
@@ -86,9 +104,7 @@ def open_netcdf(path: str) -> xr.Dataset:
                 netcdf_file(file, mmap=True).close()
             except (ValueError, TypeError, IndexError):
                 raise ValueError("the file is cut short") from None
-    # Each variable of each open file would otherwise keep up to 64 MB.
-    netCDF4.set_chunk_cache(4_000_000)
-    opened = netCDF4.Dataset(path)
+    opened = _handle(path)
     raw = xr.open_dataset(xr.backends.NetCDF4DataStore(opened), cache=False, decode_cf=False)
     if opened.disk_format == "HDF5":
         raw = read_directly(raw, path)

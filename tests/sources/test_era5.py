@@ -1,3 +1,8 @@
+import gc
+import shutil
+from unittest import mock
+
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +14,7 @@ from dopplus.core.times import HOUR, Time
 from dopplus.generated.era5 import write_cds
 from dopplus.sources.base import Unusable
 from dopplus.sources.era5 import Era5
+from dopplus.sources.netcdf import open_netcdf
 
 EUROPE = Grid(south=48, north=52, west=3, east=7, step=0.1)
 NOON = Time("2022-07-01T12:00:00")
@@ -119,3 +125,14 @@ def test_guidance_that_does_not_cover_the_grid_is_refused(tmp_path):
     write_plane(tmp_path / "a.nc", "sp", np.arange(44, 51, 0.25), np.arange(0, 10, 0.25))
     with pytest.raises(InputError, match=r"a\.nc: the file does not cover the grid"):
         source(tmp_path, EUROPE, single_level=("SP",))
+
+
+def test_a_file_is_never_open_twice_which_would_crash_hdf5(tiny_yaml, tmp_path):
+    path = shutil.copy(next((tiny_yaml.parent / "raw/era5").glob("*sfc*")), tmp_path)
+    (tmp_path / "link.nc").symlink_to(path)
+    with mock.patch("dopplus.sources.netcdf.netCDF4", wraps=netCDF4) as library:
+        first, second = open_netcdf(path), open_netcdf(str(tmp_path / "link.nc"))
+        del first
+        gc.collect()
+        assert open_netcdf(path).expver[0] == second.expver[0] == "0001"
+    assert library.Dataset.call_count == 1

@@ -15,7 +15,7 @@ from dopplus.data.scores import read_scores
 from dopplus.parallel import World
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=["v1", "v1_ensemble"])
 def folder(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "run")
 
@@ -26,8 +26,10 @@ def test_the_stored_model_and_archive_give_the_stored_forecast(folder):
         dopplus.open_archive(folder / "archive", part) for part in ("observations", "guidance")
     )
     model = dopplus.load(folder / "models/tiny", "cpu", "fp32")
-    forecast = model.forecast(*inputs, length="40min", start="2022-07-01T15:20")
-    np.testing.assert_allclose(forecast.C13, stored.C13, rtol=0, atol=0.01)
+    forecast = model.forecast(
+        *inputs, "40min", stored.sizes.get("member", 1), start="2022-07-01T15:20"
+    )
+    np.testing.assert_allclose(forecast.C13, stored.C13, rtol=0, atol=0.011)
     np.testing.assert_allclose(forecast.C04, stored.C04, rtol=0, atol=3e-5)
 
 

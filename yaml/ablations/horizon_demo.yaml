@@ -2,7 +2,7 @@
 extends: ../demo.yaml
 workdir: runs/horizon
 archive: runs/demo/archive
-model: {backbone: unet, widths: [32, 32, 32, 32], predict: flow, history: 2, noise: true}
+model: {backbone: unet, widths: [32, 32, 32, 32], predict: flow, history: 2, noise: true, bounded: true}
 training:
   max_steps: 600
   batch_size: 4
