@@ -64,11 +64,9 @@ class Theirs:
     """The files that someone with a CREDIT model has, and a config that imports them."""
 
     def __init__(self, folder, network, carries_halo):
-        self.folder, self.weights, random = (
-            folder,
-            network / "weights.safetensors",
-            np.random.default_rng(1),
-        )
+        self.folder = folder
+        self.weights = network / "weights.safetensors"
+        random = np.random.default_rng(1)
         settings = yaml.safe_load((network / "model.yml").read_text())
         if carries_halo:
             settings["model"].update(

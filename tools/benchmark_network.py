@@ -125,10 +125,8 @@ class Contest:
 
     def training_step(self, who: str) -> Callable[[], None]:
         """Forward, backward and AdamW in bf16, each with one power iteration."""
-        network, inputs = (
-            getattr(self, who).train(),
-            self.inputs if who == "ours" else [self.stacked],
-        )
+        network = getattr(self, who).train()
+        inputs = self.inputs if who == "ours" else [self.stacked]
         optimizer = torch.optim.AdamW(network.parameters(), 1e-5, fused=True)
 
         def step() -> None:

@@ -27,11 +27,9 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key.path=value")
     options = parser.parse_args()
     config = load_config(options.config, options.overrides)
-    settings, archive, step = (
-        config.forecast,
-        open_part(config, "observations"),
-        config.model.timestep,
-    )
+    settings = config.forecast
+    archive = open_part(config, "observations")
+    step = config.model.timestep
     name, lead_times = window_channel(archive.channels), leads(settings.length, step)
     (config.forecasts_dir / "steps").mkdir(parents=True, exist_ok=True)
     began = time.process_time()

@@ -87,10 +87,8 @@ def import_model(config: Config, files: Credit) -> Stepper:
 
 def _check_size(grid: Grid, model: dict[str, Any], carries_halo: bool) -> None:
     """Without `padding_conf` their loader pads, so the network's image is the padded grid."""
-    size, expected = (
-        (model["image_height"], model["image_width"]),
-        grid.padded() if carries_halo else grid,
-    )
+    size = (model["image_height"], model["image_width"])
+    expected = grid.padded() if carries_halo else grid
     if size != expected.shape:
         raise ValueError(f"its image is {size}, but the configured grid gives {expected.shape}")
     if not carries_halo:

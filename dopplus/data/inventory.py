@@ -45,10 +45,8 @@ class Inventory:
         }
         if "observations" not in parts:
             return cls(parts, {})
-        frames, hours = (
-            parts["observations"].times,
-            parts["guidance"].times if "guidance" in parts else None,
-        )
+        frames = parts["observations"].times
+        hours = parts["guidance"].times if "guidance" in parts else None
         periods = {name: within(frames, period) for name, period in config.periods or ()} or {
             "all times": frames
         }

@@ -33,11 +33,9 @@ _OUR_FILES = re.compile(
 
 def write_report(config: Config, fields: Fields) -> Path:
     chosen = Selection(config, read_scores(config.scores_dir, by_start=False))
-    cases, inventory, folder = (
-        Cases(chosen, fields),
-        Inventory.of(config),
-        config.workdir / "report",
-    )
+    cases = Cases(chosen, fields)
+    inventory = Inventory.of(config)
+    folder = config.workdir / "report"
     plates = sections(chosen, cases)
     calendar = Plate("coverage", "", partial(coverage_calendar, *inventory.calendar()))
     images = _save([*(plate for found in plates.values() for plate in found), calendar], folder)

@@ -84,10 +84,8 @@ class Model(LoadedModel):
             terrain = xr.Dataset(
                 {n: (("lat", "lon"), v) for n, v in zip(names, values, strict=True)}
             )
-            terrain, role = (
-                terrain.assign_coords(lat=lat, lon=lon),
-                "without terrain=, the model's own",
-            )
+            terrain = terrain.assign_coords(lat=lat, lon=lon)
+            role = "without terrain=, the model's own"
         elif lacking := [name for name in names if name not in terrain]:
             raise InputError(f"terrain: the model needs {some_of(lacking)}")
         else:

@@ -70,10 +70,8 @@ def write_band(
     shuffle: bool = False,
 ) -> Path:
     fill, scale, offset, planck = BANDS[band]
-    path, end = (
-        folder / file_name(band, start, scene, satellite),
-        start + _SCAN_SECONDS[scene] * SECOND,
-    )
+    path = folder / file_name(band, start, scene, satellite)
+    end = start + _SCAN_SECONDS[scene] * SECOND
     chunks = tuple(min(size, 226 if scene == "F" else 250) for size in fixed.shape)
     with atomic(path) as partial, netCDF4.Dataset(partial, "w") as file:
 

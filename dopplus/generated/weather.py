@@ -41,10 +41,8 @@ class Atmosphere:
         )
         self._random = np.random.default_rng(seed)
         self._shape = (self.lat.size, self.lon.size)
-        rows, columns = (
-            fft.fftfreq(self.lat.size, grid.step),
-            fft.rfftfreq(self.lon.size, grid.step),
-        )
+        rows = fft.fftfreq(self.lat.size, grid.step)
+        columns = fft.rfftfreq(self.lon.size, grid.step)
         self._wavenumber = 2 * np.pi * np.hypot(rows[:, None], columns)
         self.elevation = 900 * self._noise(0.6) - 400  # metres
 

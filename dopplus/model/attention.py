@@ -61,10 +61,8 @@ class _BiasedAttention(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
         query, key, value, bias, output = context.saved_tensors
-        scale, windows = (
-            query.shape[-1] ** -0.5,
-            max(1, CPU_SLICE_SCORES // (query.shape[1] * bias.numel())),
-        )
+        scale = query.shape[-1] ** -0.5
+        windows = max(1, CPU_SLICE_SCORES // (query.shape[1] * bias.numel()))
         results, to_bias = query.new_empty(3, *query.shape), torch.zeros(bias.shape)
         parts = (x.split(windows) for x in (query, key, value, output, gradients[0], *results))
         for part in zip(*parts, strict=True):

@@ -226,11 +226,8 @@ class Stepper(nn.Module):
         scaled, grid = self.scale(self.on_device(frames)), self.card.grid
         shown, corner = (slice(None), slice(None)), [side.start for side in grid.interior]
         if self.card.conventions.carries_halo:
-            scaled, shown, corner = (
-                F.pad(scaled, grid.halo[1] + grid.halo[0]),
-                grid.interior,
-                [0, 0],
-            )
+            scaled = F.pad(scaled, grid.halo[1] + grid.halo[0])
+            shown, corner = grid.interior, [0, 0]
         lanes = self._lanes(starts.size, members)
         pasts = [scaled[own] for own, _ in lanes]
         whole = np.zeros((starts.size, 2), int), grid.padded().shape
@@ -254,11 +251,12 @@ class Stepper(nn.Module):
                 latest = [past[:, -1, :, *shown] for past in pasts]
                 states = torch.cat(latest) if len(latest) > 1 else latest[0]
                 total += states.sum()  # The next step would take a NaN for a gap, and fill it.
+                # Once an hour, since a GPU has to stop for it.
+                if step == hour[-1][0] and not total.isfinite():
+                    raise RunError(
+                        f"the forecast from {show(starts[0])} is not finite by {show(times[0])}"
+                    )
                 yield states.unflatten(0, (starts.size, members))
-            if not total.isfinite():  # Once an hour, since a GPU has to stop for it.
-                raise RunError(
-                    f"the forecast from {show(starts[0])} is not finite by {show(hour[-1][1][0])}"
-                )
 
     def _lanes(self, starts: int, members: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """The start and the member of each sample, for each batch that is computed together.

@@ -89,11 +89,9 @@ class UNet(nn.Module):
     def __init__(self, architecture: UNetSizes) -> None:
         super().__init__()
         self.architecture = sizes = architecture
-        widths, (fine, smooth), channels = (
-            sizes.widths,
-            sizes.extra_channels,
-            sizes.observed_channels,
-        )
+        widths = sizes.widths
+        (fine, smooth) = sizes.extra_channels
+        channels = sizes.observed_channels
 
         def blocks(level: int) -> nn.Sequential:
             return nn.Sequential(*(Block(widths[level]) for _ in range(sizes.depths[level])))
@@ -130,10 +128,8 @@ class UNet(nn.Module):
             fine, size = state, (len(state), 1, *pooled.shape[1:3])
             smooth = (offset_seconds.float() / 3600).view(-1, 1, 1, 1).expand(size)
             if extras is not None:
-                fine, smooth = (
-                    torch.cat([fine, extras.fine], 1),
-                    torch.cat([smooth, extras.smooth], 1),
-                )
+                fine = torch.cat([fine, extras.fine], 1)
+                smooth = torch.cat([smooth, extras.smooth], 1)
             with own_precision(guidance):
                 first = self.stem(space_to_depth(_channels_last(fine, dtype), 2)) + detail
                 context = self.smooth(_channels_last(smooth, dtype)) + pooled

@@ -12,7 +12,7 @@ from dopplus.core.times import Time, show
 
 class Ledger:
     def __init__(self, folder: Path, state: Path) -> None:
-        self.folder, self.path, self.staging = folder, state / "written.json", state / "staging"
+        self.folder, self.path, self.staging = folder, state / "written.json", folder / ".staging"
         # By name: the start that it belongs to, and its size and time when it was written.
         self.entries: dict[str, list[object]] = {}
         if self.path.exists():

@@ -42,11 +42,8 @@ class Service:
         self.config = config = config.model_copy(
             update={"fetch": config.fetch.model_copy(update=attempts)}
         )
-        self.now, self.folder, state = (
-            now,
-            config.workdir / "live",
-            config.workdir / "live" / ".state",
-        )
+        self.now, self.folder = now, config.workdir / "live"
+        state = config.workdir / "live_state"  # Not in what a web server is given.
         if not isinstance(path := config.observations.path, str) and not path.exists():
             raise InputError(f"observations.path: {path} does not exist")
         self.sites = read_sites(config.live.sites, config.grid) if config.live.sites else []
@@ -85,8 +82,12 @@ class Service:
             start, passed = self.scans.newest(self.now())
             if start is None:
                 raise InputError(f"{self.config.observations.path} has no whole scan")
-            if self.latest is None or show(start) >= self.latest["start"]:
-                self._issue(start)
+            if self.latest and show(start) < self.latest["start"]:
+                raise InputError(
+                    f"the newest whole scan, of {show(start)}, is older than the latest forecast: "
+                    "to replay earlier scans, take another workdir"
+                )
+            self._issue(start)
         if self.methods.keeper and start is not None:
             with self._noting_errors():
                 self.methods.keeper.look_ahead(start)
@@ -142,14 +143,9 @@ class Service:
             page.write_page(config, ledger, frames, products, scores)
             labels = (*LABELS, "fallback_reason", "missing_share_at_start", "made_from")
             about = {key: np.array(forecast.attrs.get(key)).item() for key in labels}
-        before, self.latest = (
-            self.latest,
-            {"start": show(start), "file": f"{stamp(start)}.nc"} | about,
-        )
-        log.info(
-            "%s: %s, from a scan %d min old",
-            *map(self.latest.get, ("file", "method", "scan_age_minutes")),
-        )
+        before, file = self.latest, f"{stamp(start)}.nc"
+        self.latest = {"start": show(start), "file": file} | about
+        log.info("%s: %s, from a scan %d min old", file, about["method"], about["scan_age_minutes"])
         if before:  # Its pictures stay, for a reader who still has that page open.
             ledger.delete_before(Time(before["start"], "s"), "page/")
         self._tidy()

@@ -54,10 +54,8 @@ def _number(value: Any) -> float:
 def fixed_grid(file: h5py.File) -> FixedGrid:
     def axis(name: str) -> tuple[float, float]:
         # Packed as NOAA writes them, or plain floats once a tool has saved the file again.
-        scale, offset = (
-            file[name].attrs.get("scale_factor", 1),
-            file[name].attrs.get("add_offset", 0),
-        )
+        scale = file[name].attrs.get("scale_factor", 1)
+        offset = file[name].attrs.get("add_offset", 0)
         angles = file[name][:].astype(float) * _number(scale) + _number(offset)
         # The fixed grid is whole microradians, so this only removes float32's error.
         first, last = round(angles[0], 7), round(angles[-1], 7)

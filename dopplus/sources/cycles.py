@@ -93,10 +93,8 @@ class Cycles(Source):
             cycles = self.settings.published_by(hour - HOUR // 2) if cycle is None else [cycle]
             for each in cycles:
                 if paths := files.of(each, hour):
-                    self._made_of[hour], self.listing.files[hour] = (
-                        (each, paths),
-                        (*paths.values(),),
-                    )
+                    self._made_of[hour] = (each, paths)
+                    self.listing.files[hour] = (*paths.values(),)
                     break
         # Both providers' points are on quarter degrees, as ERA5's are.
         self.lat, self.lon = (

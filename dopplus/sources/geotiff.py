@@ -33,10 +33,8 @@ class Tile(NamedTuple):
                 raise ValueError("it is not a map in latitude and longitude")
             if max(np.add(page.dataoffsets, page.databytecounts)) > file.filehandle.size:
                 raise ValueError("the file is cut short")
-            (dx, dy, _), (column, row, _, west, north, _) = (
-                keys["ModelPixelScale"],
-                keys["ModelTiepoint"],
-            )
+            (dx, dy, _) = keys["ModelPixelScale"]
+            (column, row, _, west, north, _) = keys["ModelTiepoint"]
             half = 0 if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT else 0.5
             no_data = float(page.tags.valueof("GDAL_NODATA", -32768))
             north, west = north - (half - row) * dy, west + (half - column) * dx

@@ -259,11 +259,9 @@ class _Run:
 
     def _validate(self) -> None:
         losses = self.validation.run(self.average.stepper, self.precision, self.world, self.watch)
+        step = self.position.step
         # A model is judged on what it is trained for.
-        step, loss = (
-            self.position.step,
-            losses["rollout_loss" if self.validation.judges_rollouts else "loss"],
-        )
+        loss = losses["rollout_loss" if self.validation.judges_rollouts else "loss"]
 
         def keep_if_best() -> None:
             best = loss < self.folder.best_loss(self.position.horizon)

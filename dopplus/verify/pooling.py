@@ -66,10 +66,8 @@ class Pool:
                 scores[name] = DIMS + metric.dims, empty, {"long_name": metric.long_name}
             scores[name].values[:, index] = metric.value(terms, self.pooling)
         offered = self.verifier.regions.size[:, None] * self.comparison.starts.size
-        scores["starts"], scores["cells_left_out"] = (
-            (DIMS, self.starts),
-            (DIMS, offered - self.cells),
-        )
+        scores["starts"] = (DIMS, self.starts)
+        scores["cells_left_out"] = (DIMS, offered - self.cells)
         return scores.assign(self._headlines(scores))
 
     def _headlines(self, scores: xr.Dataset) -> dict[str, Any]:

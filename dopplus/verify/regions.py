@@ -38,10 +38,8 @@ class Regions:
         # Tiles that no region's edge crosses, so that one pass over the cells serves all regions.
         spans = (pairwise(np.unique(ends[:, axis : axis + 2]).tolist()) for axis in (0, 2))
         tiles = np.array([(*rows, *columns) for rows, columns in product(*spans)])
-        starts_in, ends_in = (
-            ends[:, None, ::2] <= tiles[:, ::2],
-            tiles[:, 1::2] <= ends[:, None, 1::2],
-        )
+        starts_in = ends[:, None, ::2] <= tiles[:, ::2]
+        ends_in = tiles[:, 1::2] <= ends[:, None, 1::2]
         self._tiles = [(slice(*tile[:2]), slice(*tile[2:])) for tile in tiles.tolist()]
         self._has_tile = (starts_in & ends_in).prod(-1, float)[self._box_of]
 

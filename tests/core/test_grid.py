@@ -44,10 +44,8 @@ def cell_means(values, lat, lon, grid):
 def test_cell_means_equal_a_plain_loop_in_any_orientation(seed, west, flip, from_zero):
     random = np.random.default_rng(seed)
     grid = Grid(south=0, north=2, west=west, east=west + 3, step=1)
-    lat, lon = (
-        np.arange(-2, 5, 0.3) + random.random(),
-        west + np.arange(-2, 6, 0.4) + random.random(),
-    )
+    lat = np.arange(-2, 5, 0.3) + random.random()
+    lon = west + np.arange(-2, 6, 0.4) + random.random()
     values = random.normal(size=(lat.size, lon.size))
     values[random.random(values.shape) < 0.1] = np.nan
     expected = [

@@ -54,10 +54,8 @@ def test_the_gradient_term_sees_texture_and_skips_missing_truth():
 
 def test_the_block_term_tells_members_that_differ_in_storms_from_specks():
     settings = Training(max_steps=1, loss="crps", members=2, crps_alpha=1, block_weight=1)
-    truth, checks = (
-        torch.ones(1, 1, 16, 20),
-        (-1.0) ** (torch.arange(20) + torch.arange(16)[:, None]),
-    )
+    truth = torch.ones(1, 1, 16, 20)
+    checks = (-1.0) ** (torch.arange(20) + torch.arange(16)[:, None])
     truth[..., 16:] = torch.nan
     storms, specks = (torch.stack([f, -f])[None, :, None] for f in (checks.abs(), checks))
     assert [objective(settings, m, truth, torch.ones(1, 16)).item() for m in (storms, specks)] == [

@@ -162,10 +162,8 @@ def test_the_loss_weights_by_latitude_and_leaves_missing_truth_out():
 
 def test_the_gradient_of_spectral_norm_equals_torchs_own():
     torch.manual_seed(0)
-    ours, theirs = (
-        Conv(4, 6, spectral_norm=True),
-        torch.nn.utils.spectral_norm(torch.nn.Conv2d(4, 6, 3, padding=1)),
-    )
+    ours = Conv(4, 6, spectral_norm=True)
+    theirs = torch.nn.utils.spectral_norm(torch.nn.Conv2d(4, 6, 3, padding=1))
     theirs.eval().load_state_dict(
         {"weight_orig": ours.weight, "weight_u": ours.u, "weight_v": ours.v, "bias": ours.bias},
         strict=False,

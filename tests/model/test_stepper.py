@@ -83,7 +83,7 @@ def test_a_forecast_that_is_not_finite_is_an_error(finished, stepper, feed):
     stepper.network.head[1].bias.data[0] = torch.inf
     frame = open_part(finished, "observations").read(START)
     with pytest.raises(RunError, match="not finite"):
-        list(stepper.for_inference("fp32").rollout(frame[None, None], np.array([START]), 1, feed))
+        next(stepper.for_inference("fp32").rollout(frame[None, None], np.array([START]), 1, feed))
 
 
 def test_a_model_without_the_description_of_an_input_is_refused(finished, tmp_path):

@@ -79,7 +79,7 @@ class Replay:
     def measure(self):
         gc.collect()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-        files = sum(path.is_file() for path in self.folder.rglob("*"))
+        files = sum(path.is_file() for path in self.config.workdir.glob("live*/**/*"))
         self.held.append((len(os.listdir("/proc/self/fd")), files))
         print(f"{len(self.methods)} forecasts: {resident / 1e6:.0f} MB resident, {files} files")
 
@@ -194,10 +194,8 @@ def test_scans_and_cycles_from_buckets(
                 publish(s3, "ifs", cycle, (9, 12, 15, 18))
                 released.add(cycle)
             for band, paths in scans.items():
-                name, content = (
-                    abi.file_name(band, time + 25 * SECOND),
-                    paths[index % len(paths)].read_bytes(),
-                )
+                name = abi.file_name(band, time + 25 * SECOND)
+                content = paths[index % len(paths)].read_bytes()
                 if band == 13 and index % 50 == 10:
                     replay.poll(time, forecast=False)  # The band is missing.
                     upload(s3, name, content[:5000])

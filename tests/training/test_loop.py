@@ -39,10 +39,8 @@ def test_the_best_validated_model_is_kept_and_tensorboard_agrees(finished):
 
 
 def test_validation_is_the_weighted_error_of_real_forecasts(finished):
-    model, header = (
-        dopplus.load(finished.model_dir, precision="fp32"),
-        read_header(finished.forecast_model),
-    )
+    model = dopplus.load(finished.model_dir, precision="fp32")
+    header = read_header(finished.forecast_model)
     frames, guidance = (
         dopplus.open_archive(finished.archive_dir, part) for part in ("observations", "guidance")
     )

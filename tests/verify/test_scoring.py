@@ -65,10 +65,8 @@ def test_models_meet_on_shared_starts_and_keep_their_own_leads(two_models):
 def test_scores_are_reused_only_while_their_forecasts_stand(two_models):
     config, paths = two_models
     score(config, World())
-    before, bias = (
-        (config.scores_dir / "scores.nc").stat().st_mtime_ns,
-        summary(config, model="other", channel="C13", metric="bias"),
-    )
+    before = (config.scores_dir / "scores.nc").stat().st_mtime_ns
+    bias = summary(config, model="other", channel="C13", metric="bias")
     score(config, World())
     assert (config.scores_dir / "scores.nc").stat().st_mtime_ns == before
     rewrite(paths[0], lambda forecast: forecast.assign(C13=forecast.C13 + 3))

@@ -1,12 +1,23 @@
-# horizon.yaml on the generated world that `dopplus demo` leaves in runs/demo: minutes on a laptop.
+# horizon.yaml on a generated world with the paper's 10-minute step: minutes on a laptop. First:
+#   dopplus demo runs/world model.timestep=10min 'observations.bands=[13]' training.max_steps=1
 extends: ../demo.yaml
 workdir: runs/horizon
-archive: runs/demo/archive
-model: {backbone: unet, widths: [32, 32, 32, 32], predict: flow, history: 2, noise: true, bounded: true}
+archive: runs/world/archive
+observations: {path: runs/world/raw/abi, bands: [13]}
+guidance: {path: runs/world/raw/era5}
+terrain: {path: runs/world/raw/elevation.nc}
+model:
+  timestep: 10min
+  backbone: unet
+  widths: [32, 32, 32, 32]
+  predict: flow
+  history: 2
+  noise: true
+  bounded: true
 training:
-  max_steps: 600
+  max_steps: 450
   batch_size: 4
-  horizons: [1, 3, 6]
+  horizons: [1, 6, 18]
   loss: crps
   members: 2
   gradient_weight: 0.3
@@ -14,13 +25,14 @@ training:
   learning_rate: 3e-3
   average_steps: 50
   validations: 1
-forecast: {end: 2022-07-06T16:00, length: 6h, members: 8, bands: [13]}
+  validation_samples: 8
+forecast: {end: 2022-07-06T16:00, length: 6h, members: 8, leads: 1h}
 score: {block: 2h}
 sweep:
   whole_long: {}
-  blurred_long: {model: {guidance_blur: 2}}
+  blurred_long: {model: {guidance_blur: 1}}
   absent_long: {guidance: null}
   whole_short: {training: {horizons: [1]}}
-  blurred_short: {model: {guidance_blur: 2}, training: {horizons: [1]}}
+  blurred_short: {model: {guidance_blur: 1}, training: {horizons: [1]}}
   absent_short: {guidance: null, training: {horizons: [1]}}
 report: {model: whole_long}
