@@ -30,7 +30,8 @@ def atomic(path: Path) -> Iterator[Path]:
         yield partial
         os.replace(partial, path)
     except OSError as error:
-        error.filename = error.filename or (str(path) if error.errno else None)
+        if error.errno and not error.filename:
+            error.filename = str(path)
         raise
     except RuntimeError as error:
         if not str(error).startswith("NetCDF: HDF error"):  # All that it says of a failed write.

@@ -139,7 +139,9 @@ class WXFormer(nn.Module):
         x, encoded, noise = embedded, [], None
         if extras is not None and self.embed_extras is not None:
             cells = (..., slice(abi.shape[2]), slice(abi.shape[3]))
-            fields = [extras.fine, enlarge(extras.smooth, FLOW_CELLS)][: 1 + extras.smooth.shape[1]]
+            fields = [extras.fine]
+            if extras.smooth.shape[1]:
+                fields.append(enlarge(extras.smooth, FLOW_CELLS))
             x = x + self.embed_extras(layout.place_observed(torch.cat(fields, 1)[cells], x.dtype))
             if extras.noise is not None:
                 noise = F.pad(extras.noise[cells], layout.observed).to(x.dtype)

@@ -1,5 +1,6 @@
 """The ranks of a job, over MPI where the launcher offers it, else over torch.distributed."""
 
+import atexit
 import os
 import socket
 import sys
@@ -124,7 +125,15 @@ class _TorchWorld(World):
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, meeting, rank=launch.rank, world_size=launch.least_size)
         self._control = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        atexit.register(self._leave)
         super().__init__(dist.get_rank(), dist.get_world_size())
+
+    def _leave(self) -> None:
+        """A gloo thread that frees its last tensor while Python shuts down aborts the process."""
+        import torch.distributed as dist
+
+        dist.destroy_process_group(self._control)
+        del self._control  # The last reference: this waits for its threads.
 
     def gather(self, value: Value) -> list[Value]:
         import torch.distributed as dist

@@ -11,6 +11,7 @@ from dopplus.core import regrid
 from dopplus.core.channels import Floats
 from dopplus.core.errors import InputError, some_of
 from dopplus.core.grid import Grid
+from dopplus.core.progress import log
 from dopplus.core.times import HOUR, Time, Times, show
 from dopplus.sources.base import Listing, Source, Unusable, Wanted, find_files, reading
 from dopplus.sources.netcdf import NativeCut
@@ -39,6 +40,7 @@ class Era5(Source):
         self._holders: dict[Time, list[_Holder]] = defaultdict(list)
         self._cuts: dict[str, NativeCut] = {}
         self._series: dict[str, frozenset[str]] = {}
+        self._replaced: set[str] = set()
         ends: list[Time] = []
         for root in settings.path:
             for path in find_files(root, SUFFIXES, "guidance.path"):
@@ -93,6 +95,10 @@ class Era5(Source):
                     errors.append(error)
         if lacking:
             raise errors[-1]
+        for problem in errors:
+            if problem.file not in self._replaced:
+                self._replaced.add(problem.file)
+                log.warning("%s; another file stands in for it", problem)
         return values
 
     def _fill(

@@ -18,7 +18,7 @@ def garble(path):
     """The header stays whole, and a part of the data does not."""
     with h5py.File(path) as file:
         field = max((v for v in file.values() if v.ndim > 1), key=lambda values: values.size)
-        chunk = field.id.get_chunk_info(0)
+        chunk = field.id.get_chunk_info((field.id.get_num_chunks() - 1) // 2)
     with path.open("r+b") as file:
         file.seek(chunk.byte_offset + chunk.size // 2)
         file.write(b"\x55" * 16)

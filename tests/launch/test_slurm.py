@@ -47,8 +47,8 @@ def test_the_shipped_scripts_are_accepted_on_8_nodes_of_4_gpus(tmp_path):
             echo "$job $(sbatch --test-only -A P1 "$job" 2>&1)"
         done"""
     lines = with_slurm(script, tmp_path)[0].splitlines()
-    assert ["to start at" in line for line in lines] == [True] * 6
-    assert ["nodes n[1-8]" in line for line in lines if "/train_" in line] == [True] * 2
+    assert ["to start at" in line for line in lines] == [True] * 8
+    assert ["nodes n[1-8]" in line for line in lines if "/train_" in line] == [True] * 3
 
 
 def test_the_demos_chain_on_two_nodes_survives_a_requeue(demo, tmp_path):
@@ -100,6 +100,7 @@ def test_a_sweep_array_requeues_itself_at_its_wall_time(tiny_yaml, tmp_path):
         f"{DOPPLUS} sweep {shlex.join(map(str, settings))} >&2; {WAIT}", tmp_path
     )
     assert [line.split()[2] for line in output.splitlines()] == ["COMPLETED"] * 5, logs
-    assert set(pd.read_csv(tmp_path / "scores/summary.csv").model) == {"a", "b", "persistence"}
+    scored = set(pd.read_csv(tmp_path / "scores/summary.csv").model)
+    assert scored == {"a", "b", "persistence", "optical_flow"}
     for member in "ab":
         assert list(pd.read_csv(tmp_path / f"models/{member}/steps.csv").job) == [1, 2, 2, 2, 2, 2]

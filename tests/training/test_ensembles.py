@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,7 @@ from dopplus.training import loop
 from dopplus.training.estimate import Estimate
 from dopplus.training.objective import batch_loss
 from dopplus.training.setup import TrainingData, new_stepper
+from dopplus.training.stopping import StopWatch
 from dopplus.training.validation import Validation
 from tests.conftest import ENSEMBLE
 
@@ -146,3 +149,25 @@ def test_a_full_size_member_costs_under_half_of_the_papers_network():
         for name in ("dop_plus", "dop_plus_ensemble")
     )
     assert light.forward_flops < paper.forward_flops / 4
+
+
+@pytest.mark.parametrize("backbone", ["wxformer", "unet"])
+@pytest.mark.parametrize("predict", ["state", "change", "flow"])
+def test_every_mix_of_the_settings_learns_and_forecasts(on_archive, backbone, predict):
+    for history, noise, angles in itertools.product([1, 3], [False, True], [False, True]):
+        config = on_archive(
+            f"model={{backbone: {backbone}, predict: {predict}, history: {history}}}",
+            f"model={{noise: {noise}, sun_angles: {angles}}}",
+            f"training={{loss: crps, members: {1 + noise}, validation_samples: 1}}",
+            "training.rollout_samples=0",
+        )
+        data = TrainingData.open(config)
+        stepper, starts = new_stepper(config, data), data.starts(config, "train", 2)
+        stores = data.observations, data.guidance
+        samples = Samples(*stores, config.grid, starts, stepper.card.clock, None, 0, steps=2)
+        batch = next(batches(RankShare(samples, 1, 0, 1, 0), 1, "torch", 0, torch.device("cpu")))
+        batch_loss(batch, stepper, stepper, feed_of(data), config.training).backward()
+        gradients = [weight.grad for weight in stepper.parameters() if weight.grad is not None]
+        assert 0 < torch.nn.utils.get_total_norm(gradients) < np.inf
+        validation = Validation(config, data, feed_of(data))
+        assert 0 < validation.run(stepper, "fp32", World(), StopWatch())["loss"] < 10

@@ -35,7 +35,7 @@ if __name__ == "__main__":
     setattr(owner, attribute, signalled)
     sys.exit(cli.main(["train", *sys.argv[4:]]))
 """
-IN_A_STEP, IN_VALIDATION = "loop._Run._loss", "validation.Validation._loss"
+IN_A_STEP, IN_VALIDATION = "engine.Engine.predict", "validation.Validation._loss"
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ def test_scores_equal_those_of_scores_and_pysteps(week):
     for name, value in expected.items():
         assert float(found[name]) == pytest.approx(float(value), abs=1e-6, rel=1e-6), name
     theirs = detcontscores.det_cont_fct(mean.values[known], truth.values[known], ["MAE", "ME"])
-    assert [found.mae, found.bias] == pytest.approx([theirs["MAE"], theirs["ME"]], abs=1e-6)
+    np.testing.assert_allclose([found.mae, found.bias], [theirs["MAE"], theirs["ME"]], 0, 1e-6)
 
 
 def test_crps_equals_pysteps_where_no_member_ties_with_the_truth(week):
