@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 from string import Template
 from typing import Annotated, Any
@@ -55,6 +56,7 @@ def _signed_span(value: object) -> times.Span:
 
 
 def check_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)  # A Mac may spell an accent as a mark of its own.
     if not re.fullmatch(r"[^\W_][\w.+ -]{0,99}", name) or name == "persistence":
         raise ValueError(
             f"{name!r} cannot name a model: start with a letter or digit, go on with those or "

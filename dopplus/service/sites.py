@@ -15,6 +15,7 @@ from dopplus.core.grid import Grid
 from dopplus.core.progress import log
 
 MAX_BYTES = 5_000_000
+MOST_TITLE_ROWS = 20
 _HEADINGS = {
     "name": ("name", "site", "sitename", "station", "stationname", "place", "location", "id"),
     "latitude": ("lat", "latitude"),
@@ -66,9 +67,11 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error:
             continue
-        rows = [(n, row) for n, row in rows if any(row) and not row[0].lower().startswith("sep=")]
-        if rows and (columns := _columns(rows[0][1])):
-            return [(n, _cells(path, n, row, len(rows[0][1]), columns)) for n, row in rows[1:]]
+        rows = [(n, row) for n, row in rows if any(row)]
+        for index, (_, heading) in enumerate(rows[:MOST_TITLE_ROWS]):
+            if columns := _columns(heading):
+                below = rows[index + 1 :]
+                return [(n, _cells(path, n, row, len(heading), columns)) for n, row in below]
     raise InputError(f"{path} is not a CSV file with the headings name, latitude and longitude")
 
 

@@ -154,3 +154,8 @@ for override in sys.argv[1:]:
     }
     messages = launch("-c", program, *overrides).stdout.splitlines()
     assert all(word in message for word, message in zip(overrides.values(), messages, strict=True))
+
+
+def test_an_accent_names_the_same_model_however_it_is_spelt():
+    config = load_config("yaml/demo.yaml", ["model.name=Bogota\N{COMBINING ACUTE ACCENT}"])
+    assert config.model.name == "Bogot\N{LATIN SMALL LETTER A WITH ACUTE}"

@@ -12,6 +12,7 @@ CLEAN = 'name,latitude,longitude\nBogotá,4.7,-74.15\n"Quito, UIO",-0.125,-78.36
     "content",
     [
         CLEAN.encode(),
+        f"Our airports,,\nUpdated,2024,\n,,\n{CLEAN}".encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode("cp1252"),
         "sep=;\r\nSite;Lat (°N);Lon (°E)\r\n"
