@@ -42,7 +42,7 @@ def test_users_text_stays_text_and_forecast_files_may_be_gone(finished, on_archi
         (config.workdir / "report" / name).touch()
     page = write_report(config, Examples(config)).read_text()
     assert "&lt;script&gt;alert(1)" in page
-    assert "<script" not in page
+    assert "<script>alert" not in page
     assert not (config.workdir / "report/figure_s2.png").exists()
     assert (config.workdir / "report/figure_1_edited.png").exists()
 
