@@ -1,4 +1,4 @@
-# horizon.yaml on a generated world with the paper's 10-minute step: minutes on a laptop. First:
+# horizon.yaml on a generated world, for the paper's kind of model: minutes on a laptop. First:
 #   dopplus demo runs/world model.timestep=10min 'observations.bands=[13]' training.max_steps=1
 extends: ../demo.yaml
 workdir: runs/horizon
@@ -6,27 +6,14 @@ archive: runs/world/archive
 observations: {path: runs/world/raw/abi, bands: [13]}
 guidance: {path: runs/world/raw/era5}
 terrain: {path: runs/world/raw/elevation.nc}
-model:
-  timestep: 10min
-  backbone: unet
-  widths: [32, 32, 32, 32]
-  predict: flow
-  history: 2
-  noise: true
-  bounded: true
+model: {timestep: 10min}
 training:
-  max_steps: 450
-  batch_size: 4
+  max_steps: 600
+  batch_size: 8
   horizons: [1, 6, 18]
-  loss: crps
-  members: 2
-  gradient_weight: 0.3
-  optimizer: muon
-  learning_rate: 3e-3
-  average_steps: 50
   validations: 1
   validation_samples: 8
-forecast: {end: 2022-07-06T16:00, length: 6h, members: 8, leads: 1h}
+forecast: {end: 2022-07-06T16:00, length: 6h, leads: 1h}
 score: {block: 2h}
 sweep:
   whole_long: {}
