@@ -12,14 +12,14 @@ install() {
 }
 
 echo "== dopplus[all], from a git URL"
-install all "dopplus[all] @ git+file://$checkout"
+install all "dopplus[all] @ git+file://localhost$checkout"
 all/bin/dopplus demo
 all/bin/dopplus examples copies > /dev/null
 diff -r copies/yaml "$checkout/yaml"
 diff -r copies/jobs "$checkout/jobs"
 
 echo "== the core, from a wheel"
-all/bin/pip wheel --quiet --no-deps "git+file://$checkout"
+all/bin/pip wheel --quiet --no-deps "git+file://localhost$checkout"
 install core dopplus-*.whl
 settings=(yaml/demo.yaml workdir=again archive=runs/demo/archive)
 for stage in infer score report; do
