@@ -11,24 +11,25 @@ model:
   bounded: true
 training:
   max_minutes: 60
-  max_steps: 4500
+  max_steps: 7000
   batch_size: 4
   micro_batch_size: 4
   crop: 96
-  horizons: [1, 3, 6, 12, 24]
-  lead_decay: 0.5
+  # Short samples teach most for their cost. The long ones keep a rollout from drifting.
+  horizons: [1, 1, 1, 1, 2, 2, 2, 3, 3, 3, 6, 6, 12, 24]
+  lead_decay: 0.8
   loss: crps
   members: 2
-  crps_alpha: 0.96
-  gradient_weight: 0.3
-  block_weight: 0.7
+  crps_alpha: 0.98
+  gradient_weight: 0.15
+  block_weight: 0.2
   gaps: 0.15
   optimizer: muon
   learning_rate: 2e-3
   final_learning_rate: 1e-4
   weight_decay: 0.05
   average_steps: 300
-  validations: 10
+  validations: 7
   validation_samples: 12
   rollout_steps: 12
 forecast: {members: 8}
