@@ -15,12 +15,13 @@ training:
   epochs: 12
   batch_size: 32
   crop: 512
-  horizons: [1, 3, 6, 18, 36]
-  lead_decay: 0.5
+  horizons: [1, 1, 1, 2, 2, 3, 6, 18, 36]
+  lead_decay: 0.8
   loss: crps
   members: 2
-  gradient_weight: 0.3
-  block_weight: 0.7
+  crps_alpha: 0.98
+  gradient_weight: 0.15
+  block_weight: 0.2
   gaps: 0.15
   optimizer: muon
   weight_decay: 0.05
