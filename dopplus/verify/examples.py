@@ -12,6 +12,7 @@ from dopplus.core.progress import log
 from dopplus.core.times import Leads, Time
 from dopplus.data.archive import open_part
 from dopplus.data.forecasts import forecast_path
+from dopplus.data.store import Store
 from dopplus.verify.baselines import OpticalFlow
 from dopplus.verify.comparison import find_models
 from dopplus.verify.files import ForecastFiles
@@ -20,8 +21,7 @@ from dopplus.verify.forecasters import Forecaster
 
 class Examples:
     def __init__(self, config: Config, unwritten: Sequence[Forecaster] = ()) -> None:
-        self.config, self.truth = config, open_part(config, "observations")
-        self.unwritten = {model.name: model for model in unwritten}
+        self.config, self.unwritten = config, {model.name: model for model in unwritten}
 
     def __call__(self, model: str, start: Time, name: str, leads: Leads) -> Floats | None:
         """(lead, member, lat, lon), NaN at a lead that the model lacks; None if it has none."""
@@ -40,7 +40,7 @@ class Examples:
 
     def _forecaster(self, model: str, start: Time, leads: Leads) -> Forecaster | None:
         """A campaign has thousands of files, so they are surveyed only as a last resort."""
-        config, channels = self.config, self.truth.channels
+        config, channels = self.config, self._truth.channels
         path = forecast_path(config.forecasts_dir / model, start)
         if model in self.unwritten:
             return self.unwritten[model]
@@ -51,11 +51,15 @@ class Examples:
             and not path.parent.exists()
             and model not in config.score.outside
         ):
-            flow = OpticalFlow(model, self.truth, channels, np.array([start]), leads)
-            return flow if self.truth.has(start) and flow.is_possible() else None
+            flow = OpticalFlow(model, self._truth, channels, np.array([start]), leads)
+            return flow if self._truth.has(start) and flow.is_possible() else None
         return self._surveyed.get(model)
 
     @cached_property
+    def _truth(self) -> Store:
+        return open_part(self.config, "observations")
+
+    @cached_property
     def _surveyed(self) -> dict[str, Forecaster]:
-        models = find_models(self.config, self.truth, list(self.unwritten.values()))
+        models = find_models(self.config, self._truth, list(self.unwritten.values()))
         return {model.name: model for model in models}
