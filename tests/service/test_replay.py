@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import resource
+import socket
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -183,10 +184,13 @@ def test_scans_and_cycles_from_buckets(
     released, hole = set(), abi.scene_around(config.grid)
 
     def reach(url):
+        # The thread that looks ahead must be idle, or it could keep a client of the old address.
+        replay.service.methods.keeper._worker.submit(int).result()
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         buckets.connect.cache_clear()
 
-    with closing(Replay(config)) as replay:
+    with closing(Replay(config)) as replay, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
         for index, time in enumerate(times):
             cycle = published_by(time, 9 * HOUR)[0]
             # One cycle is an hour late. Another never comes, and the one before ends too early.
@@ -205,7 +209,7 @@ def test_scans_and_cycles_from_buckets(
                     content = abi.write_band(tmp_path, 13, time, hole, eclipsed).read_bytes()
                 upload(s3, name, content)
             if index % 70 == 25:
-                reach("http://127.0.0.1:1")
+                reach(f"http://127.0.0.1:{deaf.getsockname()[1]}")
                 replay.poll(time, forecast=False)
                 assert (
                     "cannot reach"
