@@ -33,6 +33,15 @@ def feed_of(data):
     return GuidanceFeed(data.guidance.lat, data.guidance.lon, data.guidance.read)
 
 
+def unrolled_loss(config, data, stepper, starts, steps):
+    """Of one sample of the whole grid, as training computes it."""
+    samples = Samples(
+        data.observations, data.guidance, config.grid, starts, stepper.card.clock, None, 0, steps
+    )
+    batch = next(batches(RankShare(samples, 1, 0, 1, 0), 1, "torch", 0, torch.device("cpu")))
+    return batch_loss(batch, stepper, stepper, feed_of(data), config.training)
+
+
 @pytest.mark.parametrize(
     "change", ["training.micro_batch_size=1", "training.activation_checkpointing=true"]
 )
@@ -82,11 +91,7 @@ def test_training_unrolls_what_a_forecast_rolls_out(on_archive, backbone):
     stepper, starts = new_stepper(config, data), data.starts(config, "train", 4)[3:4]
     for weight in stepper.parameters():  # Those that start at zero would hide a fault.
         weight.data += 0.02 * torch.randn_like(weight)
-    samples = Samples(
-        data.observations, data.guidance, config.grid, starts, stepper.card.clock, None, 0, 4
-    )
-    batch = next(batches(RankShare(samples, 1, 0, 1, 0), 1, "torch", 0, torch.device("cpu")))
-    unrolled = batch_loss(batch, stepper, stepper, feed_of(data), config.training)
+    unrolled = unrolled_loss(config, data, stepper, starts, 4)
     rolled = Validation(config, data, feed_of(data))._loss(
         stepper.for_inference("fp32"), starts[0], 4
     )
@@ -163,10 +168,7 @@ def test_every_mix_of_the_settings_learns_and_forecasts(on_archive, backbone, pr
         )
         data = TrainingData.open(config)
         stepper, starts = new_stepper(config, data), data.starts(config, "train", 2)
-        stores = data.observations, data.guidance
-        samples = Samples(*stores, config.grid, starts, stepper.card.clock, None, 0, steps=2)
-        batch = next(batches(RankShare(samples, 1, 0, 1, 0), 1, "torch", 0, torch.device("cpu")))
-        batch_loss(batch, stepper, stepper, feed_of(data), config.training).backward()
+        unrolled_loss(config, data, stepper, starts, 2).backward()
         gradients = [weight.grad for weight in stepper.parameters() if weight.grad is not None]
         assert 0 < torch.nn.utils.get_total_norm(gradients) < np.inf
         validation = Validation(config, data, feed_of(data))
