@@ -53,10 +53,16 @@ class Replay:
     def close(self):
         self.service.close()
 
+    def _poll_and_settle(self):
+        """The thread that looks ahead must not race with what a test then changes or counts."""
+        self.service.poll()
+        if keeper := self.service.methods.keeper:
+            keeper._worker.submit(int).result()
+
     def poll(self, time, forecast=True):
         """Checks that a whole forecast from `time` is there, or that none is."""
         self.now, path = time + 11 * MINUTE, self.folder / f"{stamp(time)}.nc"
-        self.service.poll()
+        self._poll_and_settle()
         assert path.exists() == forecast, (time, self.service.errors)
         if forecast:
             assert not self.service.errors
@@ -72,7 +78,7 @@ class Replay:
 
     def poll_on_a_full_disk(self, time, room):
         with disk_with_room_for(room):
-            self.service.poll()
+            self._poll_and_settle()
         assert self.service.errors
         for path in self.folder.rglob("*.nc"):
             xr.load_dataset(path)
@@ -184,8 +190,6 @@ def test_scans_and_cycles_from_buckets(
     released, hole = set(), abi.scene_around(config.grid)
 
     def reach(url):
-        # The thread that looks ahead must be idle, or it could keep a client of the old address.
-        replay.service.methods.keeper._worker.submit(int).result()
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         buckets.connect.cache_clear()
 
