@@ -146,9 +146,9 @@ def own_raw(tiny_yaml, tmp_path):
 
 ENSEMBLE = [
     "model={name: ensemble, backbone: unet, widths: [24, 24, 8, 8], history: 3, predict: flow}",
-    "model={noise: true, sun_angles: true}",
+    "model={noise: true, sun_angles: true, contrast: true}",
     "training={horizons: [1, 4], loss: crps, members: 2, gradient_weight: 0.3}",
-    "training={gaps: 0.5, crop: 32}",
+    "training={gaps: 0.5, crop: 32, tail_weight: 15}",
     "training={optimizer: muon, average_steps: 3, rollout_samples: 2, validation_samples: 2}",
     "forecast.members=3",
 ]

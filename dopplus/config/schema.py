@@ -93,6 +93,8 @@ class Model(Section):
     """Makes the model an ensemble."""
     sun_angles: bool = False
     """Gives it the sun's height and hour angle at each step."""
+    contrast: bool = False
+    """Gives it each cell's difference from its neighbours, and magnifies faint changes."""
     bounded: bool = False
     """Holds its state near the range of the training frames."""
     guidance_blur: PositiveFloat | None = None
@@ -147,6 +149,9 @@ class Training(Section):
     """Of the same loss on differences between neighbouring cells."""
     block_weight: NonNegativeFloat = 0.0
     """Of the same loss on the means of blocks of 16 by 16 cells."""
+    tail_weight: NonNegativeFloat = 0.0
+    """Of the squared bias in how many cells lie beyond two standard deviations, as cold cloud
+    does."""
     gaps: float = Field(default=0.0, ge=0, le=1)
     """The share of samples that lose an earlier frame, or a part of any input frame."""
     average_steps: PositiveInt = 1

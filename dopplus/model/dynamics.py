@@ -9,13 +9,15 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
 from dopplus.core.grid import round_up
-from dopplus.model.motion import FLOW_CELLS, enlarge, measure_flow, warp
+from dopplus.model.motion import FLOW_CELLS, enlarge, measure_flow, smoothed, warp
 
 SUN_ANGLES = 3
 NOISE_FIELDS = 2
 COARSE_NOISES = 4
 # Changes over a step are small beside the scaled frames.
 _CHANGE_GAIN = 3.0
+# So is texture. Past the knee, a difference grows only as its square root.
+_TEXTURE_GAIN, _KNEE = 6.0, 0.1
 
 
 class Extras(NamedTuple):
@@ -40,6 +42,7 @@ class Dynamics(BaseModel):
     history: PositiveInt = 1
     noise: bool = False
     sun_angles: bool = False
+    contrast: bool = False
     flow: bool = False
 
     @property
@@ -51,7 +54,7 @@ class Dynamics(BaseModel):
         if self.is_plain:
             return 0, 0
         earlier = self.history - 1
-        fine = 2 * observed * earlier + self.history + self.noise
+        fine = observed * (2 * earlier + self.contrast) + self.history + self.noise
         return fine, SUN_ANGLES * self.sun_angles + 2 * bool(earlier)
 
     def advance(
@@ -71,15 +74,17 @@ class Dynamics(BaseModel):
         known = ~frames[:, :, tracer].isnan()
         if has_gaps := bool(frames.detach().sum().isnan()):
             frames = _without_specks(frames)
-        state, fine, smooth = frames[:, -1], [known.float()], [] if sun is None else [sun]
+        state, differences, smooth = frames[:, -1], list[Tensor](), [] if sun is None else [sun]
         flow: Tensor | float = 0.0
         if self.history > 1:
             measured = measure_flow(frames[:, :, tracer])
             smooth.append(measured / 2)
             flow = enlarge(measured, FLOW_CELLS)
-            state, changes = _changes(frames, flow, has_gaps)
-            fine += changes
-        state = state.nan_to_num(0.0)
+            state, differences = _changes(frames, flow, has_gaps)
+        if self.contrast:  # Low cloud differs from the sea by a fiftieth of what a storm does.
+            texture = _TEXTURE_GAIN * (state - smoothed(state)).nan_to_num(0.0)
+            differences = [x * (x.abs() + _KNEE).rsqrt() for x in (*differences, texture)]
+        state, fine = state.nan_to_num(0.0), [known.float(), *differences]
         if noise is not None:
             fine.append(noise[:, :1])
         coarse = state[:, :0, ::FLOW_CELLS, ::FLOW_CELLS]

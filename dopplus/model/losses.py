@@ -9,6 +9,8 @@ from torch import Tensor
 from dopplus.config.schema import Training
 
 BLOCK_CELLS = 16
+# In standard deviations: where the tails begin, and over what width.
+TAIL_START, TAIL_EDGE = 2.0, 0.25
 
 
 def almost_fair_crps(members: Tensor, truth: Tensor, alpha: float) -> Tensor:
@@ -25,6 +27,13 @@ def almost_fair_crps(members: Tensor, truth: Tensor, alpha: float) -> Tensor:
 
 def squared_error(members: Tensor, truth: Tensor) -> Tensor:
     return (members - truth[:, None]).square().mean(1)
+
+
+def squared_bias(members: Tensor, truth: Tensor) -> Tensor:
+    """Estimates the squared error of an endless ensemble's mean, so spread costs nothing."""
+    size, errors = members.shape[1], members - truth[:, None]
+    squares = errors.square().sum(1)
+    return squares if size == 1 else (errors.sum(1).square() - squares) / (size * (size - 1))
 
 
 def objective(settings: Training, members: Tensor, truth: Tensor, row_weights: Tensor) -> Tensor:
@@ -57,7 +66,18 @@ def objective(settings: Training, members: Tensor, truth: Tensor, row_weights: T
         loss = loss + settings.block_weight * mean(
             means, _blocks(truth.nan_to_num(0.0)) / share, rows
         )
+    if settings.tail_weight:  # A slow loss of cold cloud hardly shows in the terms above.
+        known = row_weights[:, None, :, None] * truth.isfinite()
+        tails = _tail_size(members, known[:, None]), _tail_size(truth.nan_to_num(0, 0, 0), known)
+        loss = loss + settings.tail_weight * squared_bias(*tails).mean(1)
     return loss
+
+
+def _tail_size(fields: Tensor, weights: Tensor) -> Tensor:
+    """The root of the share of cells in the tails, so that a dearth of them counts."""
+    beyond = ((fields.abs() - TAIL_START) / TAIL_EDGE).sigmoid()
+    share = (weights * beyond).sum((-2, -1)) / weights.sum((-2, -1)).clamp(min=1e-12)
+    return (share + 0.01).sqrt()
 
 
 def _blocks(fields: Tensor) -> Tensor:

@@ -26,7 +26,8 @@ def enlarge(field: Tensor, factor: float) -> Tensor:
     return field if factor == 1 else F.interpolate(field, scale_factor=factor, mode="bilinear")
 
 
-def _smooth(field: Tensor) -> Tensor:
+def smoothed(field: Tensor) -> Tensor:
+    """The mean over 3 by 3 cells."""
     field = F.pad(field, (1, 1, 1, 1), "replicate")
     field = field[..., :-2] + field[..., 1:-1] + field[..., 2:]
     return (field[..., :-2, :] + field[..., 1:-1, :] + field[..., 2:, :]) / 9
@@ -53,13 +54,13 @@ def measure_flow(frames: Tensor) -> Tensor:
                     old, F.interpolate(flow * (steps / cells), new.shape[2:], mode="bilinear")
                 )
             terms = terms + _normal_equations(new, old, steps, fitted)  # type: ignore[assignment]
-        xx, xy, yy, xt, yt = _smooth(terms / later.shape[1]).unbind(1)  # type: ignore[arg-type]
+        xx, xy, yy, xt, yt = smoothed(terms / later.shape[1]).unbind(1)  # type: ignore[arg-type]
         xx, yy = xx + _DAMPING, yy + _DAMPING
         change = torch.stack([yy * xt - xy * yt, xx * yt - xy * xt], 1)
         change *= cells / (xx * yy - xy * xy)[:, None]
         if flow is not None:
             change += F.interpolate(flow, change.shape[2:], mode="bilinear")
-        flow = _smooth(change)
+        flow = smoothed(change)
     assert flow is not None
     return flow
 

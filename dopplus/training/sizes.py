@@ -17,6 +17,7 @@ def dynamics(config: Config) -> Dynamics:
         history=model.history,
         noise=model.noise,
         sun_angles=model.sun_angles,
+        contrast=model.contrast,
         flow=model.predict == "flow",
     )
 

@@ -12,7 +12,7 @@ from dopplus.core.grid import Grid
 from dopplus.core.times import Time
 from dopplus.model.card import ModelCard
 from dopplus.model.dynamics import Dynamics, coarse_noise
-from dopplus.model.losses import almost_fair_crps, objective
+from dopplus.model.losses import almost_fair_crps, objective, squared_bias
 from dopplus.model.motion import measure_flow
 from dopplus.model.stepper import Moment, Stepper, new_network
 from dopplus.model.unet import UNet, UNetSizes
@@ -62,6 +62,42 @@ def test_the_block_term_tells_members_that_differ_in_storms_from_specks():
         0,
         1,
     ]
+
+
+@given(st.lists(st.floats(-5, 5), min_size=2, max_size=8), st.floats(-5, 5))
+def test_squared_bias_is_the_means_squared_error_less_its_sampling_variance(members, truth):
+    expected = (np.mean(members) - truth) ** 2 - np.var(members, ddof=1) / len(members)
+    found = squared_bias(torch.tensor([members]), torch.tensor([truth]))
+    assert found.item() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_tail_term_counts_cold_cloud_wherever_it_is_and_only_where_truth_is(size):
+    truth = torch.zeros(1, 1, 4, 5)
+    truth[..., 0, :], truth[..., 4] = -5, torch.nan
+
+    def term(field):
+        members = field.expand(1, size, 1, 4, 5)
+        with_it, without = (
+            objective(Training(max_steps=1, tail_weight=weight), members, truth, torch.ones(1, 4))
+            for weight in (1, 0)
+        )
+        return (with_it - without).item()
+
+    assert term(truth.nan_to_num(-5).flip(-2)) == pytest.approx(0, abs=1e-5)
+    assert term(torch.zeros(4, 5)) == pytest.approx((0.26**0.5 - 0.01**0.5) ** 2, abs=2e-3)
+
+
+def test_contrast_magnifies_faint_texture_and_sees_none_at_the_rim_of_a_hole():
+    frames = torch.ones(1, 1, 2, 16, 16)
+    frames[0, 0, :, 3, 3] += torch.tensor([0.02, 2])
+    frames[..., 8:, 8:] = torch.nan
+    dynamics = Dynamics(contrast=True)
+    (fine,) = dynamics.advance(lambda _, extras: extras.fine, frames, None, None, 0)
+    assert len(fine) == dynamics.extra_channels(2)[0]
+    faint, strong = fine[1:, 3, 3]
+    assert 10 < strong / faint < 20
+    assert fine[1:, 5:].abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("lost", [None, 0, 1])

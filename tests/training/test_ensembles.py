@@ -86,7 +86,8 @@ def test_the_average_is_what_is_kept_and_a_rollout_is_what_judges_it(ensemble):
 def test_training_unrolls_what_a_forecast_rolls_out(on_archive, backbone):
     """Over a change of the guidance's hour, with history, flow and each step's sun."""
     model = f"model={{backbone: {backbone}, history: 3, predict: flow, sun_angles: true}}"
-    config = on_archive(model, "training={horizons: [4], rollout_steps: 4}")
+    training = "training={horizons: [4], rollout_steps: 4, tail_weight: 15}"
+    config = on_archive(model, "model.contrast=true", training)
     data = TrainingData.open(config)
     stepper, starts = new_stepper(config, data), data.starts(config, "train", 4)[3:4]
     for weight in stepper.parameters():  # Those that start at zero would hide a fault.
