@@ -8,26 +8,28 @@ model:
   predict: flow
   noise: true
   sun_angles: true
+  contrast: true
   bounded: true
 training:
   max_minutes: 60
-  max_steps: 7000
+  max_steps: 6440
   batch_size: 4
   micro_batch_size: 4
   crop: 96
   # Short samples teach most for their cost. The long ones keep a rollout from drifting.
-  horizons: [1, 1, 1, 1, 2, 2, 2, 3, 3, 3, 6, 6, 12, 24]
+  horizons: [1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 3, 6, 6, 6, 6, 12, 12, 12, 24]
   lead_decay: 0.8
   loss: crps
   members: 2
   crps_alpha: 0.98
   gradient_weight: 0.15
   block_weight: 0.2
+  tail_weight: 15
   gaps: 0.15
   optimizer: muon
   learning_rate: 2e-3
   final_learning_rate: 1e-4
-  weight_decay: 0.05
+  weight_decay: 0.2  # Five days are few: a longer run with less decay had less skill.
   average_steps: 300
   validations: 7
   validation_samples: 12

@@ -1,5 +1,5 @@
 # A sharp ensemble on the paper's data: the light backbone, trained over several steps under CRPS.
-# Its recipe is caribbean_ensemble.yaml's, scaled up. It has not been trained to the end.
+# Its recipe follows caribbean_ensemble.yaml, scaled up. It has not been trained to the end.
 extends: dop_plus.yaml
 model:
   name: ensemble
@@ -22,6 +22,7 @@ training:
   crps_alpha: 0.98
   gradient_weight: 0.15
   block_weight: 0.2
+  tail_weight: 15
   gaps: 0.15
   optimizer: muon
   weight_decay: 0.05
