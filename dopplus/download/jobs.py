@@ -1,9 +1,11 @@
 """Running downloads: in parallel, retried with back-off, checked, and skipped when done."""
 
+import gc
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -18,6 +20,7 @@ FIRST_PAUSE_SECONDS = 1.0
 MAX_FAILURES_IN_A_ROW = 16
 # The netCDF library is not thread-safe.
 NETCDF_LOCK = threading.Lock()
+FILES_BETWEEN_COLLECTIONS = 50
 
 
 class Passing(RunError):
@@ -66,6 +69,17 @@ def total_size(jobs: Sequence[Job]) -> str:
     return f"{len(jobs):,} files, {about}{sum(job.size for job in jobs):,} bytes"
 
 
+@contextmanager
+def _without_automatic_collection() -> Iterator[None]:
+    """Collecting garbage closes netCDF files, in any thread, so it too must hold the lock."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_automatic_collection()
 def run(title: str, jobs: Sequence[Job], settings: Fetch) -> None:
     """One file's failure does not stop the others, but is an error at the end."""
     tenacity = require("tenacity", "fetch")
@@ -92,6 +106,9 @@ def run(title: str, jobs: Sequence[Job], settings: Fetch) -> None:
         try:
             for kind, problem in pool.imap_unordered(outcome, jobs):
                 counts[kind] += 1
+                if counts.total() % FILES_BETWEEN_COLLECTIONS == 0:
+                    with NETCDF_LOCK:
+                        gc.collect()
                 in_a_row = in_a_row + 1 if kind == "failed" else 0
                 if problem:
                     log.warning("%s", problem)
