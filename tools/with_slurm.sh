@@ -20,6 +20,8 @@ state=$(mktemp -d)
 trap 'rm -rf "$state"' EXIT
 mkdir "$state/controller"
 export SLURM_CONF=$state/slurm.conf GLOO_SOCKET_IFNAME=lo
+# Over UCX, MPICH sends addresses of a random length, at times past the 1 KB that Slurm's PMI reads.
+export MPIR_CVAR_CH4_NETMOD=ofi
 cat > "$SLURM_CONF" <<CONF
 ClusterName=loopback
 SlurmctldHost=localhost(127.0.0.1)
